@@ -1,0 +1,1 @@
+"""The example data and studies, installed as `dubio.examples`."""

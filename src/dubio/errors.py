@@ -1,0 +1,32 @@
+"""How dubio fails: an exception for concrete bad input, a status inside a batch or a trace."""
+
+import enum
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the place and the remedy."""
+
+
+class Status(enum.IntEnum):
+    """The outcome for one row of a batch. Results are NaN unless CONVERGED or IMPRECISE."""
+
+    CONVERGED = 0
+    STEP_LIMIT = 1
+    NOT_FINITE = 2
+    INVALID_INPUT = 3
+    UNRESOLVED = 4
+    IMPRECISE = 5
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Status.CONVERGED: "converged",
+    Status.STEP_LIMIT: "the solver ran out of steps",
+    Status.NOT_FINITE: "the numbers overflowed; check the data for a misplaced exponent",
+    Status.INVALID_INPUT: "a value, error, ε or level is not finite or is out of range",
+    Status.UNRESOLVED: "float32 cannot resolve the errors; subtract an offset or enable float64",
+    Status.IMPRECISE: "the toys ran out before the Monte Carlo error met its target",
+}

@@ -1,0 +1,1 @@
+"""The global fit, and the weighted and PDG averages."""

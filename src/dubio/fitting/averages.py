@@ -1,0 +1,145 @@
+"""The conventional averages: the weighted mean, and the Particle Data Group's procedure."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dubio.errors import Status
+from dubio.fitting.fit import HasStatus
+from dubio.model.independent import (
+    checked_mask,
+    downgrade,
+    is_positive,
+    measurement_shape,
+    measurement_status,
+    nan_unless_converged,
+    require_errors,
+    require_values,
+)
+from dubio.model.likelihood import error_unit
+from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
+from dubio.numerics.precision import Array, as_floats, namespace
+from dubio.numerics.roots import implicit_root, solve
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class WeightedMean(HasStatus):
+    mean: Array
+    error: Array  # not scaled
+    chi_squared: Array
+    scale_factor: Array  # max(1, √(χ²/(N − 1))), Eq. (1)
+    status: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class PDGAverage(HasStatus):
+    mean: Array
+    upper_error: Array  # already scaled
+    lower_error: Array
+    scale_factor: Array
+    status: Array
+
+
+def weighted_mean(values: Any, errors: Any, *, mask: Any = None) -> WeightedMean:
+    """Return the inverse-variance mean of Eq. (8), with χ² and the plain scale factor of Eq. (1).
+
+    >>> float(weighted_mean([1.0, 3.0], 1.0).chi_squared)
+    2.0
+    """
+    return _over_rows(_weighted_mean, values, mask, errors=errors)
+
+
+def pdg_average(
+    values: Any, upper_errors: Any, lower_errors: Any = None, *, mask: Any = None
+) -> PDGAverage:
+    """Return the average of the Review of Particle Physics. Both errors are given as positive.
+
+    A measurement's working error runs linearly from its lower to its upper error as the mean moves
+    across its error bar. The scale factor uses only working errors below 3√N times that of the mean.
+    """
+    lower_errors = upper_errors if lower_errors is None else lower_errors
+    return _over_rows(_pdg_average, values, mask, upper_errors=upper_errors, lower_errors=lower_errors)
+
+
+def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:
+    values, mask = as_floats("values", values), checked_mask(mask)
+    errors = {name: as_floats(name, numbers) for name, numbers in errors.items()}
+    shape = measurement_shape(values, mask=mask.shape, **{n: x.shape for n, x in errors.items()})
+    require_values(values, mask)
+    for name, numbers in errors.items():
+        require_errors(name, numbers, mask)
+    rows = tuple(namespace(x).broadcast_to(x, shape) for x in (values, mask, *errors.values()))
+    block = rows_within(2**13 if on_cpu() else 2**22, shape[-1])
+    return over_batch(kernel, shape[:-1], rows, block=block, blocks_per_call=8)
+
+
+def _standardised(values: Array, mask: Array, *errors: Array) -> tuple[Array, ...]:
+    """Return the status, the unit, the mask, and then the values and errors in that unit."""
+    smaller = jnp.minimum(errors[0], errors[-1])
+    is_valid = jnp.isfinite(values) & is_positive(errors[0]) & is_positive(errors[-1])
+    status = measurement_status(values, smaller, mask, is_valid)
+    is_invalid = (status != Status.CONVERGED)[:, None]
+    is_used = mask & ~is_invalid
+    unit = error_unit(smaller, is_used)
+    scaled = (jnp.where(is_used, x, unit[:, None]) / unit[:, None] for x in (values, *errors))
+    return status, unit, mask | is_invalid, *scaled
+
+
+def _mean_and_error(values: Array, errors: Array, mask: Array) -> tuple[Array, Array]:
+    weights = jnp.where(mask, 1 / errors**2, 0.0)
+    total = weights.sum(-1)
+    return (weights * values).sum(-1) / total, 1 / jnp.sqrt(total)
+
+
+def _chi_squared_and_scale(values: Array, errors: Array, mask: Array, mean: Array) -> Any:
+    chi_squared = jnp.sum(((values - mean[:, None]) / errors) ** 2, -1, where=mask)
+    freedom = mask.sum(-1) - 1
+    excess = jnp.where(freedom > 0, chi_squared / jnp.maximum(freedom, 1), 1.0)
+    return chi_squared, jnp.sqrt(jnp.maximum(excess, 1.0))
+
+
+def _finished(status: Array, *numbers: Array) -> tuple[Array, ...]:
+    status = downgrade(status, jnp.isfinite(jnp.stack(numbers)).all(0), Status.NOT_FINITE)
+    return *(nan_unless_converged(status, x) for x in numbers), status
+
+
+def _weighted_mean(values: Array, mask: Array, errors: Array) -> WeightedMean:
+    status, unit, mask, values, errors = _standardised(values, mask, errors)
+    mean, error = _mean_and_error(values, errors, mask)
+    chi_squared, scale = _chi_squared_and_scale(values, errors, mask, mean)
+    return WeightedMean(*_finished(status, mean * unit, error * unit, chi_squared, scale))
+
+
+def _working_errors(mean: Array, values: Array, upper: Array, lower: Array) -> Array:
+    fraction = jnp.clip((mean[:, None] - values + lower) / (upper + lower), 0.0, 1.0)
+    return lower + fraction * (upper - lower)
+
+
+def _imbalance(mean: Array, data: tuple[Array, ...]) -> Array:
+    values, upper, lower, mask = data
+    working = _working_errors(mean, values, upper, lower)
+    shift, error = _mean_and_error(mean[:, None] - values, working, mask)
+    return shift / error
+
+
+def _pdg_average(values: Array, mask: Array, upper: Array, lower: Array) -> PDGAverage:
+    status, unit, mask, values, upper, lower = _standardised(values, mask, upper, lower)
+    data = (values, upper, lower, mask)
+    fixed = lax.stop_gradient(data)
+    root = solve(
+        lambda mean: _imbalance(mean, fixed),
+        jnp.min(fixed[0], -1, where=mask, initial=jnp.inf),
+        jnp.max(fixed[0], -1, where=mask, initial=-jnp.inf),
+        _mean_and_error(fixed[0], (fixed[1] + fixed[2]) / 2, mask)[0],
+    )
+    mean = implicit_root(_imbalance, root, data)
+    working = _working_errors(mean, values, upper, lower)
+    cut = 3 * jnp.sqrt(mask.sum(-1).astype(float)) * _mean_and_error(values, working, mask)[1]
+    _, scale = _chi_squared_and_scale(values, working, mask & (working < cut[:, None]), mean)
+    errors = (scale * unit * _mean_and_error(values, side, mask)[1] for side in (upper, lower))
+    return PDGAverage(*_finished(status, mean * unit, *errors, scale))

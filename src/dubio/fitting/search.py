@@ -1,0 +1,119 @@
+"""The search for the global minimum of the deviance, which may have one minimum per measurement."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dubio.model.likelihood import Terms, derivatives, product_deviance
+from dubio.numerics.elementary import computed_once, fold
+from dubio.numerics.precision import Array
+from dubio.numerics.roots import implicit_root
+
+MAX_STEPS = 200
+# The reweighting step is score / total weight. Any step under twice as long descends.
+_SAFE_DAMPING = 0.55
+# The race clips its float32 copy of the data to this range, where no square overflows.
+_RACE_RANGE = 1e9
+
+
+def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
+    """Return a damped Newton step, and the total weight that sets its scale.
+
+    The step is the longer of two: Newton's, capped below twice the reweighting step; and Newton's,
+    regularised by a bound on the third derivative, which crosses flat stretches quickly.
+    """
+    score, curvature, total = derivatives(terms, mu)
+    inverse = 1 / total
+    reweighting, bend = score * inverse, jnp.maximum(curvature * inverse, 0.0)
+    doubt = lax.broadcast_to_rank(jnp.max(terms.doubt, 0), mu.ndim)
+    reach = jnp.abs(reweighting) * jnp.sqrt(doubt * total)
+    regularised = (bend + jnp.sqrt(bend**2 + 4 * reach)) / 2
+    damping = jnp.minimum(jnp.maximum(bend, _SAFE_DAMPING), regularised)
+    step = reweighting / jnp.maximum(damping, 1e-12)
+    return jnp.where(step**2 * total > tolerance**2, step, 0.0) if tolerance else step
+
+
+def descend(terms: Terms, starts: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return the minimum below each start, and whether it settled to `tolerance` of its width."""
+
+    def advance(state: Any) -> Any:
+        mu, _, count = state
+        return mu + descent_step(terms, mu, tolerance), mu, count + 1
+
+    mu, previous, _ = lax.while_loop(
+        lambda state: (jnp.abs(state[0] - state[1]) > 0).any() & (state[2] < MAX_STEPS),
+        advance,
+        (starts, jnp.full_like(starts, jnp.inf), 0),
+    )
+    return mu, mu == previous
+
+
+def lowest(candidates: Array, deviances: Array) -> Array:
+    """Return the candidate, along the first axis, with the least deviance."""
+
+    def keep(best: Any, challenger: Any) -> Any:
+        is_better = challenger[1] < best[1]
+        return jax.tree.map(lambda new, old: jnp.where(is_better, new, old), challenger, best)
+
+    nothing = jnp.full_like(candidates[0], jnp.nan), jnp.full_like(candidates[0], jnp.inf)
+    return fold(keep, nothing, (candidates, computed_once(deviances)))[0]
+
+
+def local_minima(terms: Terms) -> Array:
+    """Return where descents end, from every measurement and between every two neighbours."""
+    terms = lax.stop_gradient(terms)
+    values = terms.values
+
+    def nearer(above: Array, value: Array) -> Array:
+        return jnp.where((value[None] > values) & (value[None] < above), value[None], above)
+
+    above = fold(nearer, jnp.broadcast_to(values.max(0, keepdims=True), values.shape), values)
+    starts = jnp.concatenate([values, (values + above) / 2])
+    return descend(terms, starts, _tolerance(values, 1 / 3))[0]
+
+
+def race(terms: Terms) -> Array:
+    """Return the best point after a few float32 steps from every measurement.
+
+    The data must lie about zero, in units of a typical error, as toys do. Only the moves are taken
+    from float32, so that a start on a very precise measurement stays exactly on it.
+    """
+    terms = lax.stop_gradient(terms)
+    rough = Terms(
+        jnp.clip(terms.values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32),
+        jnp.minimum(terms.precision, _RACE_RANGE**2).astype(jnp.float32),
+        terms.doubt.astype(jnp.float32),
+    )
+    mu = lax.fori_loop(
+        0, _race_steps(len(terms.values)), lambda _, mu: mu + descent_step(rough, mu), rough.values
+    )
+    moves = jnp.where(jnp.isfinite(mu), mu - rough.values, 0.0)
+    candidates = computed_once(terms.values + moves.astype(terms.values.dtype))
+    return lowest(candidates, product_deviance(terms, candidates))
+
+
+def polish(terms: Terms, start: Array, *, final_step: bool = False) -> tuple[Array, Array]:
+    """Return the minimum below `start`, with its implicit derivatives, and whether it settled.
+
+    The deviance there is right to its rounding. A final step does the same for the position.
+    """
+    fixed = lax.stop_gradient(terms)
+    mu, is_settled = descend(fixed, start, _tolerance(start, 1 / 2))
+    if final_step:
+        mu = mu + descent_step(fixed, mu)
+    return implicit_root(_score, mu, terms), is_settled
+
+
+def _score(mu: Array, terms: Terms) -> Array:
+    return derivatives(terms, mu).score
+
+
+def _tolerance(like: Array, power: float) -> float:
+    """Newton's method squares the error, so the last step may be far longer than the rounding."""
+    return float(jnp.finfo(like.dtype).eps) ** power
+
+
+def _race_steps(size: int) -> int:
+    return 3

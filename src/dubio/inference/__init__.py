@@ -1,0 +1,1 @@
+"""Confidence intervals, and all methods side by side."""

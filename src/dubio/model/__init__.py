@@ -1,0 +1,1 @@
+"""The gamma law, the model and its likelihood."""

@@ -1,0 +1,185 @@
+"""The Student-t likelihood of Eq. (30), which is also Cowan's profile likelihood.
+
+Up to a constant, −2 ln L is the deviance
+
+    Q(μ) = Σ ln(1 + c_i p_i (y_i − μ)²) / c_i,    c = 1/(2k + 1),    p = (2k + 1)/(2λ s²).
+
+Kernels work on `Terms`, whose first axis is the measurement, so that a batch fills vector lanes.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dubio.errors import Status
+from dubio.model.gamma import ErrorOnError, log_gamma_ratio
+from dubio.model.independent import Independent, input_status, nan_unless_converged, with_arguments
+from dubio.numerics.batching import on_cpu, over_batch, rows_within
+from dubio.numerics.elementary import computed_once, floor_power_of_two, fold, log1p, polynomial
+from dubio.numerics.precision import Array
+
+_FACTORS = 10
+_LOG1P_SERIES = [(-1) ** n / (n + 1) for n in range(6)]
+_LOG1P_SERIES_BELOW = 1e-3
+
+
+class Terms(NamedTuple):
+    """The y, p and c of the deviance, each of shape (N, ...). A shared c has shape (1, ...)."""
+
+    values: Array
+    precision: Array  # zero for a masked measurement
+    doubt: Array
+
+
+class Standardised(NamedTuple):
+    """A model in units of about its smallest error, and with no invalid number left."""
+
+    model: Independent
+    unit: Array
+    status: Array
+
+    @property
+    def terms(self) -> Terms:
+        model = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), self.model)
+        return make_terms(model.values, model.errors, model.eoe, model.mask)
+
+
+def standardise(model: Independent) -> Standardised:
+    """Divide by a power of two, which is exact, and make masked and invalid entries harmless."""
+    status = input_status(model)
+    is_valid = (status == Status.CONVERGED)[..., None]
+    is_used = model.mask & is_valid
+    unit = error_unit(model.errors, is_used)
+    # A masked value repeats a real one, so it adds no starting point or landmark.
+    filler = lax.stop_gradient(jnp.max(model.values, -1, keepdims=True, where=is_used, initial=-jnp.inf))
+    values = jnp.where(is_used, model.values, jnp.where(is_valid, filler, 0.0)) / unit[..., None]
+    errors = jnp.where(is_used, model.errors, unit[..., None]) / unit[..., None]
+    is_shared = model.eoe.epsilon_squared.shape[-1] == 1
+    eoe = jax.tree.map(lambda x: jnp.where(is_valid if is_shared else is_used, x, 1.0), model.eoe)
+    return Standardised(Independent(values, errors, eoe, model.mask | ~is_valid), unit, status)
+
+
+def error_unit(errors: Array, is_used: Array) -> Array:
+    """Return the power of two just below the smallest error."""
+    smallest = jnp.min(lax.stop_gradient(errors), -1, where=is_used, initial=jnp.inf)
+    return floor_power_of_two(jnp.where(is_used.any(-1), smallest, 1.0))
+
+
+def make_terms(values: Array, errors: Array, eoe: ErrorOnError, mask: Array) -> Terms:
+    """Return the terms for arrays whose first axis is the measurement."""
+    inverse_freedom = 2 * eoe.epsilon_squared
+    precision = jnp.where(mask, (1 + inverse_freedom) / eoe.variance_scale, 0.0) / errors**2
+    return Terms(values, precision, inverse_freedom / (1 + inverse_freedom))
+
+
+def fold_terms(step: Any, initial: Any, terms: Terms, mu: Array, offset: Array | None) -> Any:
+    """Reduce `step(state, residual, precision, doubt)` over the measurements, at mu + offset.
+
+    `mu` has the batch axes of the terms last. An offset far below the rounding of `mu` still counts.
+    """
+    shared = len(terms.doubt) == 1
+
+    def one(state: Any, term: Terms) -> Any:
+        values, precision = (lax.broadcast_to_rank(x, mu.ndim) for x in term[:2])
+        doubt = lax.broadcast_to_rank(terms.doubt[0] if shared else term.doubt, mu.ndim)
+        residual = values - mu if offset is None else values - mu - offset
+        return step(state, residual, precision, doubt)
+
+    return fold(one, initial, terms._replace(doubt=None) if shared else terms)
+
+
+def weight(residual: Array, precision: Array, doubt: Array) -> Array:
+    """Return one over a measurement's true variance, as estimated from its residual."""
+    return precision / (1 + doubt * precision * residual**2)
+
+
+class Derivatives(NamedTuple):
+    score: Array  # −Q′/2
+    curvature: Array  # Q″/2
+    total_weight: Array  # never below |curvature|
+
+
+def derivatives(terms: Terms, mu: Array) -> Derivatives:
+    def add(sums: tuple[Array, ...], residual: Array, precision: Array, doubt: Array) -> Any:
+        own = weight(residual, precision, doubt)
+        pull = own * residual
+        return sums[0] + pull, sums[1] + (pull if shared else doubt * pull) * pull, sums[2] + own
+
+    shared = len(terms.doubt) == 1
+    score, bend, total = fold_terms(add, (jnp.zeros_like(mu),) * 3, terms, mu, None)
+    if shared:
+        bend = bend * lax.broadcast_to_rank(terms.doubt[0], mu.ndim)
+    return Derivatives(score, total - 2 * bend, total)
+
+
+def deviance(terms: Terms, mu: Array, offset: Array | None = None) -> Array:
+    def add(total: Array, residual: Array, precision: Array, doubt: Array) -> Array:
+        square = precision * residual**2
+        is_small = doubt * square < _LOG1P_SERIES_BELOW  # the series is smooth down to ε = 0
+        series = square * polynomial(_LOG1P_SERIES, jnp.where(is_small, doubt * square, 0.0))
+        logarithm = log1p(doubt * square) / jnp.where(is_small, 1.0, doubt)
+        return total + jnp.where(is_small, series, logarithm)
+
+    return fold_terms(add, jnp.zeros_like(mu if offset is None else offset), terms, mu, offset)
+
+
+@jax.custom_jvp
+def product_deviance(terms: Terms, mu: Array) -> Array:
+    """Return `deviance` with one logarithm for each ten measurements, if they share one ε.
+
+    Ten factors overflow only with pulls beyond 1e15, which toys reach at the far outliers alone.
+    """
+    size = len(terms.values)
+    if len(terms.doubt) > 1 or mu.dtype != jnp.float64:
+        return deviance(terms, mu)
+    doubt = jnp.maximum(terms.doubt, 1e-50)
+    groups = -(-size // _FACTORS)
+    length = -(-size // groups)
+
+    def grouped(x: Array) -> Array:
+        padding = [(0, groups * length - size)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(groups, length, *x.shape[1:])
+
+    def multiply(excess: Array, residual: Array, precision: Array, doubt: Array) -> Array:
+        # The product is kept as its excess over 1, which loses nothing at small ε.
+        term = doubt * precision * residual**2
+        return excess * (1 + term) + term
+
+    def add(total: Array, group: tuple[Array, Array]) -> Array:
+        return total + log1p(computed_once(fold_terms(multiply, zeros, Terms(*group, doubt), mu, None)))
+
+    zeros = jnp.zeros_like(mu)
+    total = fold(add, zeros, (grouped(terms.values), grouped(terms.precision)), length)
+    return total / lax.broadcast_to_rank(doubt[0], mu.ndim)
+
+
+@product_deviance.defjvp
+def _product_deviance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return jax.jvp(deviance, primals, tangents)
+
+
+def log_normalisation(standard: Standardised) -> Array:
+    """Return ln L + Q/2, in the user's units: the constant of Eq. (30)."""
+    model, law = standard.model, standard.model.eoe
+    own = log_gamma_ratio(4 * law.epsilon_squared) - jnp.log(2 * jnp.pi * law.variance_scale) / 2
+    own = own - jnp.log(model.errors) - jnp.log(standard.unit)[..., None]
+    return jnp.sum(own, -1, where=model.mask)
+
+
+def log_likelihood(model: Independent, mu: Any) -> Array:
+    """Return ln L(mu), the logarithm of Eq. (30) summed over the measurements.
+
+    `mu` broadcasts against the batch axes. An invalid row gives NaN.
+    """
+    model, mu = with_arguments(model, mu=mu)
+    block = rows_within(2**13 if on_cpu() else 2**22, model.size)
+    return over_batch(_log_likelihood, mu.shape, (model, mu), block=block, blocks_per_call=4)
+
+
+def _log_likelihood(model: Independent, mu: Array) -> Array:
+    standard = standardise(model)
+    logarithm = log_normalisation(standard) - deviance(standard.terms, mu / standard.unit) / 2
+    return nan_unless_converged(standard.status, logarithm)

@@ -1,0 +1,1 @@
+"""Precision, batching and elementary functions: nothing here knows the statistics."""

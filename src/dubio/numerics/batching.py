@@ -1,0 +1,143 @@
+"""Run a kernel over a batch, block by block, on all cores.
+
+Blocks keep a kernel's work in the cache. Each core gets compiled calls of its own, which is several
+times faster than XLA's threading of small blocks. All calls have one of two shapes, so a new batch
+size compiles nothing, and the split never depends on the number of cores.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dubio.numerics.precision import Array, deliver, float64_scope, is_traced, namespace
+
+Kernel = Callable[..., Any]
+
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # our threads already fill the cores
+}
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def rows_within(budget: int, cost: int) -> int:
+    """Return the largest power of two of rows, at least 1, whose total cost is within a budget."""
+    return 1 << max((budget // cost).bit_length() - 1, 0)
+
+
+def over_batch(
+    kernel: Kernel,
+    batch: tuple[int, ...],
+    rows: tuple[Any, ...],
+    *,
+    block: int,
+    blocks_per_call: int = 1,
+    **options: Hashable,
+) -> Any:
+    """Apply `kernel(*rows, **options)` to blocks of rows.
+
+    Every leaf of `rows` and of the result starts with the axes `batch`. The kernel sees and returns
+    one leading axis in their place, of length `block` at most.
+    """
+    count = math.prod(batch)
+    xp = namespace(rows)
+    rows = jax.tree.map(lambda x: xp.asarray(x).reshape(count, *x.shape[len(batch) :]), rows)
+    block = 1 if count == 1 else block
+    settings = tuple(options.items())
+
+    def unflatten(result: Any) -> Any:
+        return jax.tree.map(lambda x: x[:count].reshape((*batch, *x.shape[1:])), result)
+
+    if is_traced(rows):
+        block = min(block, count)
+        padded = _padded(rows, 0, -(-count // block) * block)
+        return unflatten(_traced_blocks(kernel, block, settings, padded))
+    call = functools.partial(_compiled_blocks(), kernel, block, settings)
+    per_call = 1 if count == 1 else block * blocks_per_call
+    return deliver(unflatten(_in_threads(call, rows, count, per_call)))
+
+
+def each_row(kernel: Kernel) -> Kernel:
+    """Turn a kernel for one row into one for a block: a loop on the CPU, vmap elsewhere."""
+
+    @functools.wraps(kernel)
+    def block_kernel(*rows: Any, **options: Hashable) -> Any:
+        def one(row: tuple[Any, ...]) -> Any:
+            return kernel(*row, **options)
+
+        if len(jax.tree.leaves(rows)[0]) == 1:
+            return _loop(one, rows)
+        return lax.map(one, rows) if on_cpu() else jax.vmap(one)(rows)
+
+    return block_kernel
+
+
+def _loop(function: Kernel, items: Any) -> Any:
+    """Do as `lax.map`, but compile no loop around a single item."""
+    if len(jax.tree.leaves(items)[0]) > 1:
+        return lax.map(function, items)
+    return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], items)))
+
+
+def _blocks(kernel: Kernel, block: int, settings: tuple[Any, ...], rows: Any) -> Any:
+    blocks = jax.tree.map(lambda x: jnp.reshape(x, (-1, block, *x.shape[1:])), rows)
+    result = _loop(lambda arguments: kernel(*arguments, **dict(settings)), blocks)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), result)
+
+
+_traced_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
+
+
+@functools.cache
+def _compiled_blocks() -> Kernel:
+    # Only a top-level jit takes compiler options.
+    options = _CPU_OPTIONS if on_cpu() else None
+    return jax.jit(_blocks, static_argnums=(0, 1, 2), compiler_options=options)
+
+
+def _padded(rows: Any, start: int, size: int) -> Any:
+    """Return `size` rows from `start`, repeating the last one where they run out."""
+
+    def take(x: Array) -> Array:
+        x = x[start : start + size]
+        xp = namespace(x)
+        return x if len(x) == size else xp.concatenate([x, xp.repeat(x[-1:], size - len(x), 0)])
+
+    return jax.tree.map(take, rows)
+
+
+def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
+    def run(start: int) -> Any:
+        with float64_scope():
+            return jax.tree.map(np.asarray, call(_padded(rows, start, per_call)))
+
+    if count <= per_call:
+        return run(0)
+    with float64_scope():
+        shapes = call.func.eval_shape(*call.args, _padded(rows, 0, per_call))
+    result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
+
+    def fill(start: int) -> None:
+        for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(run(start)), strict=True):
+            whole[start : start + per_call] = part[: count - start]
+
+    with ThreadPoolExecutor(core_count() if on_cpu() else 2) as pool:
+        list(pool.map(fill, range(0, count, per_call)))
+    return result

@@ -1,0 +1,63 @@
+"""Roots: find them by any means, and differentiate them implicitly."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dubio.numerics.precision import Array
+
+_MAX_STEPS = 500
+Equation = Callable[[Array, Any], Array]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def implicit_root(equation: Equation, root: Array, parameters: Any) -> Array:
+    """Return `root`, which solves `equation(root, parameters) = 0` elementwise, with derivatives."""
+    return root
+
+
+@implicit_root.defjvp
+def _implicit_root_jvp(equation: Equation, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    root, parameters = implicit_root(equation, *primals), primals[1]
+    _, push = jax.jvp(lambda moved: equation(root, moved), (parameters,), (tangents[1],))
+    _, slope = jax.jvp(lambda moved: equation(moved, parameters), (root,), (jnp.ones_like(root),))
+    return root, -push / jnp.where(slope == 0, jnp.inf, slope)
+
+
+def solve(function: Callable[[Array], Array], below: Array, above: Array, start: Array) -> Array:
+    """Return a root, elementwise, by Newton steps that stay inside a shrinking bracket.
+
+    `function` is negative at `below`, positive at `above`, and scaled so that 1 is a large value.
+    """
+    tolerance = float(jnp.finfo(start.dtype).eps) ** 0.8
+
+    def advance(state: Any) -> Any:
+        x, below, above, _, count = state
+        value, slope = jax.jvp(function, (x,), (jnp.ones_like(x),))
+        below, above = jnp.where(value < 0, x, below), jnp.where(value < 0, above, x)
+        newton = x - value / slope
+        is_trusted = ((newton > below) == (newton < above)) & (newton != below) & (newton != above)
+        is_trusted &= jnp.isfinite(newton) & (count % 8 != 7)  # bisect now and then, lest it crawl
+        moved = jnp.where(is_trusted, newton, (below + above) / 2)
+        moved = jnp.where((jnp.abs(value) > tolerance) & (newton != x), moved, x)
+        return moved, below, above, (jnp.abs(moved - x) > 0).any(), count + 1
+
+    state = (start, below, above, True, 0)
+    return lax.while_loop(lambda state: state[3] & (state[4] < _MAX_STEPS), advance, state)[0]
+
+
+def bisect(is_inside: Callable[[Array], Array], inside: Array, outside: Array) -> Array:
+    """Return the boundary between two points, elementwise, to the last bit of their distance."""
+
+    def halve(_: Array, ends: Array) -> Array:
+        middle = (ends[0] + ends[1]) / 2
+        return jnp.where(
+            is_inside(middle)[None], jnp.stack([middle, ends[1]]), jnp.stack([ends[0], middle])
+        )
+
+    steps = jnp.finfo(inside.dtype).nmant
+    return lax.fori_loop(0, steps, halve, jnp.stack([inside, outside]))[0]

@@ -1,0 +1,1 @@
+"""Random variates and pseudo-experiments."""
