@@ -140,7 +140,9 @@ def _summarise(model: Independent, levels: list[Array]) -> tuple[dict[str, Array
 
     status = downgrade(best.status, is_level.all(), Status.INVALID_INPUT)
     is_finite = jnp.isfinite(means).all() & jnp.isfinite(quantiles * unit).all()
-    status = downgrade(downgrade(status, is_finite, Status.NOT_FINITE), is_accurate, Status.STEP_LIMIT)
+    status = downgrade(
+        downgrade(status, is_finite, Status.NOT_FINITE), is_accurate, Status.STEP_LIMIT
+    )
     variance = jnp.where(exists[2], means[2] - means[1] ** 2, 1.0)
     # E[r | μ] = √(λ + z²/2) Γ(k) / Γ(k + ½)
     inflation = jnp.sqrt(law.variance_scale) * jnp.exp(-log_gamma_ratio(4 * law.epsilon_squared))

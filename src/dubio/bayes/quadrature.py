@@ -41,7 +41,9 @@ class Quadrature(NamedTuple):
 def integrate(integrand: Integrand, panels: Panels) -> Quadrature:
     half = (panels.high - panels.low) / 2
     nodes = jnp.asarray(_NODES + 1, half.dtype)[:, None]
-    offset, stretch = computed_once(locate(panels.width[None], panels.low[None] + half[None] * nodes))
+    offset, stretch = computed_once(
+        locate(panels.width[None], panels.low[None] + half[None] * nodes)
+    )
     samples = integrand(panels.anchor[None], offset) * (stretch * half[None])[None]
     sums = jnp.einsum("rn,inp->rip", jnp.asarray(_RULES, half.dtype), samples, precision="highest")
     return Quadrature(panels, sums[0], lax.stop_gradient(jnp.abs(sums[1]) + jnp.abs(sums[2])))

@@ -63,7 +63,9 @@ def pdg_average(
     across its error bar. The scale factor uses only working errors below 3√N times that of the mean.
     """
     lower_errors = upper_errors if lower_errors is None else lower_errors
-    return _over_rows(_pdg_average, values, mask, upper_errors=upper_errors, lower_errors=lower_errors)
+    return _over_rows(
+        _pdg_average, values, mask, upper_errors=upper_errors, lower_errors=lower_errors
+    )
 
 
 def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:

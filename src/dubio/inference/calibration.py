@@ -163,7 +163,9 @@ def _threshold(
         bins = jnp.minimum(jnp.sqrt(ratios / ceiling) * _BINS, _BINS - 1)
         return counts.at[rows, jnp.where(jnp.isnan(bins), _BINS, bins).astype(int)].add(1)
 
-    counts = lax.fori_loop(jnp.uint32(0), blocks, add_block, jnp.zeros((levels, _BINS + 1), jnp.int32))
+    counts = lax.fori_loop(
+        jnp.uint32(0), blocks, add_block, jnp.zeros((levels, _BINS + 1), jnp.int32)
+    )
     used = jnp.maximum(blocks.astype(cl.dtype) * block, toys)
     laws = jnp.pad(jnp.cumsum(counts[:, :-1], 1), ((0, 0), (1, 0))).astype(cl.dtype)
     laws = laws / laws[:, -1:]

@@ -69,10 +69,16 @@ def interval(
 
     require_calibratable(model, cl)
     require("precision", precision, _is_precision(precision), "give a fraction from 0.001 to 0.2")
+    return calibrated_interval(model, cl, key_words(key), precision, 2 if double_bootstrap else 1)
+
+
+def calibrated_interval(
+    model: Independent, cl: Any, words: Array, precision: Any, levels: int
+) -> Interval:
+    """Return the interval calibrated by toys, where each row may have seed words of its own."""
     model, cl, precision = with_arguments(model, cl=cl, precision=precision)
-    words = key_words(key)
     rows = (model, cl, precision, namespace(words).broadcast_to(words, (*cl.shape, 2)))
-    return over_batch(_calibrated, cl.shape, rows, block=1, levels=2 if double_bootstrap else 1)
+    return over_batch(_calibrated, cl.shape, rows, block=1, levels=levels)
 
 
 def require_calibratable(model: Independent, cl: Array) -> None:
@@ -81,7 +87,9 @@ def require_calibratable(model: Independent, cl: Array) -> None:
     remedy = f"toys calibrate levels from {SMALLEST_CALIBRATED_TAIL:g} to {1 - SMALLEST_CALIBRATED_TAIL:g}"
     require("cl", cl, _is_calibratable(cl), remedy)
     if model.size > MAX_CALIBRATED_SIZE:
-        raise InputError(f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most")
+        raise InputError(
+            f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most"
+        )
 
 
 def _is_calibratable(cl: Array) -> Array:
@@ -102,7 +110,7 @@ def _analytic(model: Independent, cl: Array, is_corrected: Array) -> Interval:
     standard = _with_settings_checked(standardise(model), is_level)
     best, landmarks = survey(standard)
     threshold = wilks_threshold(jnp.where(is_level, cl, 0.5))
-    threshold *= jnp.where(is_corrected, bartlett_factor(standard, best.mu), 1.0)
+    threshold *= jnp.where(is_corrected, bartlett_factor(standard.terms, best.mu), 1.0)
     problem = Profile(standard.terms, deviance(standard.terms, best.mu)), threshold
     profile, level = fixed = lax.stop_gradient(problem)
     points = turning_points(profile, landmarks, reach_to(profile, landmarks, level))
@@ -126,7 +134,9 @@ def _refuse_derivative(primals: Any, tangents: Any) -> Any:
 
 
 @each_row
-def _calibrated(model: Independent, cl: Array, precision: Array, words: Array, levels: int) -> Interval:
+def _calibrated(
+    model: Independent, cl: Array, precision: Array, words: Array, levels: int
+) -> Interval:
     model, cl = _not_differentiable((model, cl))
     are_valid = _is_calibratable(cl) & _is_precision(precision)
     standard = drawable(_with_settings_checked(standardise(model), are_valid))
@@ -136,10 +146,14 @@ def _calibrated(model: Independent, cl: Array, precision: Array, words: Array, l
     profile = Profile(standard.terms, deviance(standard.terms, best.mu))
     found = calibrate(standard.model, profile, landmarks, cl, words, precision, levels)
     ends, count = crossings(
-        lambda mu: profile(mu) - jnp.interp(mu, found.knots, found.thresholds), found.points, model.size
+        lambda mu: profile(mu) - jnp.interp(mu, found.knots, found.thresholds),
+        found.points,
+        model.size,
     )
     result = _assembled(standard.unit, best.mu, ends, count, found.error, best.status)
-    return dataclasses.replace(result, status=downgrade(result.status, found.is_precise, Status.IMPRECISE))
+    return dataclasses.replace(
+        result, status=downgrade(result.status, found.is_precise, Status.IMPRECISE)
+    )
 
 
 def _assembled(

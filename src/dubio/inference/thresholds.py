@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax.scipy.special import erfinv
 
-from dubio.model.likelihood import Standardised, weight
+from dubio.model.likelihood import Terms, weight
 from dubio.numerics.precision import Array
 
 
@@ -12,13 +12,13 @@ def wilks_threshold(cl: Array) -> Array:
     return 2 * erfinv(cl) ** 2
 
 
-def bartlett_factor(standard: Standardised, best: Array) -> Array:
+def bartlett_factor(terms: Terms, best: Array) -> Array:
     """Return E[q] to order ε², at the fit: 1 + Σ ε_i² (4w_i − w_i²), for the fit's weights w.
 
-    See Canonero, Brazzale and Cowan; the form is that of their package `gvm-combinations`.
+    This is the factor of the package `gvm-combinations`, with no exactly known error.
     """
-    values, precision, doubt = standard.terms
+    values, precision, doubt = terms
     weights = weight(values - best[None], precision, doubt)
     shares = weights / weights.sum(0, keepdims=True)
-    epsilon_squared = jnp.moveaxis(standard.model.eoe.epsilon_squared, -1, 0)
+    epsilon_squared = doubt / (1 - doubt) / 2
     return 1 + jnp.sum(epsilon_squared * shares * (4 - shares), 0)

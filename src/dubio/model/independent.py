@@ -88,9 +88,13 @@ def with_arguments(model: Independent, **arguments: Any) -> tuple[Any, ...]:
 def measurement_shape(values: Array, **others: tuple[int, ...]) -> tuple[int, ...]:
     """Return the (..., N) that `values` and the other shapes broadcast to."""
     if values.ndim == 0 or values.size == 0:
-        raise InputError(f"values has shape {values.shape}; give at least one measurement, in a list")
+        raise InputError(
+            f"values has shape {values.shape}; give at least one measurement, in a list"
+        )
     if values.shape[-1] > MAX_MEASUREMENTS:
-        raise InputError(f"there are {values.shape[-1]} measurements; the limit is {MAX_MEASUREMENTS}")
+        raise InputError(
+            f"there are {values.shape[-1]} measurements; the limit is {MAX_MEASUREMENTS}"
+        )
     shape = common_shape(values=values.shape, **others)
     if shape[-1] != values.shape[-1]:
         raise InputError(f"values has {values.shape[-1]} entry a row, and the others {shape[-1]}")

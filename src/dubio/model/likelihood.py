@@ -54,7 +54,9 @@ def standardise(model: Independent) -> Standardised:
     is_used = model.mask & is_valid
     unit = error_unit(model.errors, is_used)
     # A masked value repeats a real one, so it adds no starting point or landmark.
-    filler = lax.stop_gradient(jnp.max(model.values, -1, keepdims=True, where=is_used, initial=-jnp.inf))
+    filler = lax.stop_gradient(
+        jnp.max(model.values, -1, keepdims=True, where=is_used, initial=-jnp.inf)
+    )
     values = jnp.where(is_used, model.values, jnp.where(is_valid, filler, 0.0)) / unit[..., None]
     errors = jnp.where(is_used, model.errors, unit[..., None]) / unit[..., None]
     is_shared = model.eoe.epsilon_squared.shape[-1] == 1
@@ -149,7 +151,9 @@ def product_deviance(terms: Terms, mu: Array) -> Array:
         return excess * (1 + term) + term
 
     def add(total: Array, group: tuple[Array, Array]) -> Array:
-        return total + log1p(computed_once(fold_terms(multiply, zeros, Terms(*group, doubt), mu, None)))
+        return total + log1p(
+            computed_once(fold_terms(multiply, zeros, Terms(*group, doubt), mu, None))
+        )
 
     zeros = jnp.zeros_like(mu)
     total = fold(add, zeros, (grouped(terms.values), grouped(terms.precision)), length)

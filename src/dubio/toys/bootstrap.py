@@ -7,7 +7,7 @@ from dubio.model.independent import Independent
 from dubio.model.likelihood import Terms, error_unit, weight
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
-from dubio.toys.ensembles import experiments, ratios_at_zero, toy_terms
+from dubio.toys.ensembles import experiments, fit_toys, toy_terms
 from dubio.toys.variates import draw
 
 
@@ -34,4 +34,4 @@ def bootstrap_ratios(
         second = toy_terms(model, *experiments(model, estimated, computed_once(borrowed), "cowan"))
         joined = (lax.concatenate(pair, 1) for pair in zip(terms[:2], second[:2], strict=True))
         terms = computed_once(Terms(*joined, doubt=terms.doubt))
-    return ratios_at_zero(terms).reshape(levels, -1)
+    return fit_toys(terms)[1].reshape(levels, -1)

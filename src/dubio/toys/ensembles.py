@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -33,7 +32,7 @@ def simulate(
     ones fluctuate; in D'Agostini's they are the quoted ones and the true ones fluctuate. The toys
     have the indices from `first` on, so a long run can be made in parts.
     """
-    values, errors = _over_toys(_simulate_block, key, model, mu, n, ensemble, first)
+    values, errors = over_toys(_simulate_block, key, model, mu, n, ensemble, first)
     toys = model.broadcast_to(values.shape[:-1])
     return dataclasses.replace(toys, values=values, errors=errors)
 
@@ -48,7 +47,7 @@ def toy_likelihood_ratios(
     >>> toy_likelihood_ratios(jax.random.key(1), model, 0.0, 1000).shape
     (1000,)
     """
-    return _over_toys(_ratio_block, key, model, mu, n, ensemble, first)
+    return over_toys(_ratio_block, key, model, mu, n, ensemble, first)
 
 
 def block_size(size: int) -> int:
@@ -89,11 +88,14 @@ def toy_terms(model: Independent, values: Array, errors: Array) -> Terms:
     return computed_once(make_terms(values, errors, law, mask))
 
 
-def ratios_at_zero(terms: Terms) -> Array:
-    """Fit toys drawn about zero, and return q(0)."""
+def fit_toys(terms: Terms) -> tuple[Array, Array]:
+    """Return the best fit and q(0) of toys drawn about zero, with NaN where the fit failed."""
     best, is_settled = polish(terms, race(terms))
     at_zero, at_best = product_deviance(terms, jnp.stack([jnp.zeros_like(best), best]))
-    return jnp.where(is_settled & jnp.isfinite(at_zero), floored(at_zero - at_best), jnp.nan)
+    is_good = is_settled & jnp.isfinite(at_zero)
+    return jnp.where(is_good, best, jnp.nan), jnp.where(
+        is_good, floored(at_zero - at_best), jnp.nan
+    )
 
 
 def checked_count(name: str, count: Any, least: int) -> int:
@@ -105,10 +107,20 @@ def checked_count(name: str, count: Any, least: int) -> int:
     raise InputError(f"{name} is {count!r}; give a whole number from {least} to {MAX_TOYS:,}")
 
 
-def _over_toys(
-    kernel: Kernel, key: Any, model: Independent, mu: Any, n: int, ensemble: Hashable, first: int
+def over_toys(
+    kernel: Kernel,
+    key: Any,
+    model: Independent,
+    mu: Any,
+    n: int,
+    ensemble: str,
+    first: int,
+    *extras: Any,
 ) -> Any:
-    """Run `kernel` on every block of toys of every row, and put the toy axis first."""
+    """Run `kernel` on every block of toys of every row, and put the toy axis first.
+
+    The kernel takes a model, mu, the seed words, the block's first index, and the `extras`.
+    """
     require_choice("ensemble", ensemble, ENSEMBLES)
     n, first = checked_count("n", n, 1), checked_count("first", first, 0)
     checked_count("first + n", first + n, 1)
@@ -126,9 +138,16 @@ def _over_toys(
         xp.broadcast_to(mu[..., None], batch),
         xp.broadcast_to(words, (*batch, 2)),
         xp.broadcast_to(starts, batch),
+        *jax.tree.map(lambda x: xp.broadcast_to(x, (*batch, *x.shape)), extras),
     )
     result = over_batch(
-        kernel, batch, rows, block=1, blocks_per_call=16 if on_cpu() else 1, toys=toys, ensemble=ensemble
+        kernel,
+        batch,
+        rows,
+        block=1,
+        blocks_per_call=16 if on_cpu() else 1,
+        toys=toys,
+        ensemble=ensemble,
     )
 
     def toy_axis_first(x: Array) -> Array:
@@ -138,19 +157,21 @@ def _over_toys(
     return jax.tree.map(toy_axis_first, result)
 
 
-def _draw_block(
+def draw_block(
     model: Independent, mu: Array, words: Array, start: Array, toys: int, ensemble: str
 ) -> tuple[Standardised, Array, Array]:
     # The model's values are ignored; mu stands in for them, to be checked in their place.
     standard = drawable(standardise(dataclasses.replace(model, values=jnp.full(model.size, mu))))
     model = standard.model
-    variates = draw(words, start + jnp.arange(toys, dtype=jnp.uint32), model.size, model.eoe.epsilon)
+    variates = draw(
+        words, start + jnp.arange(toys, dtype=jnp.uint32), model.size, model.eoe.epsilon
+    )
     return standard, *experiments(model, model.errors[:, None], variates, ensemble)
 
 
 @each_row
 def _simulate_block(model: Independent, mu: Array, *place: Array, **options: Any) -> Any:
-    standard, deviations, errors = _draw_block(model, mu, *place, **options)
+    standard, deviations, errors = draw_block(model, mu, *place, **options)
     arrays = mu + deviations.T * standard.unit, errors.T * standard.unit
     return tuple(nan_unless_converged(standard.status, x) for x in arrays)
 
@@ -158,6 +179,6 @@ def _simulate_block(model: Independent, mu: Array, *place: Array, **options: Any
 @each_row
 def _ratio_block(model: Independent, mu: Array, *place: Array, **options: Any) -> Array:
     # q does not depend on mu, so the toys are drawn about zero, where no digit is lost.
-    standard, deviations, errors = _draw_block(model, 0 * mu, *place, **options)
-    ratios = ratios_at_zero(toy_terms(standard.model, deviations, errors))
+    standard, deviations, errors = draw_block(model, 0 * mu, *place, **options)
+    _, ratios = fit_toys(toy_terms(standard.model, deviations, errors))
     return nan_unless_converged(standard.status, ratios)

@@ -45,7 +45,9 @@ def _repeat(words: Array, errors: Array, mu: Array, count: int, n: int) -> tuple
 
     def one(index: Array) -> tuple[Array, Array]:
         draws = jax.random.normal(jax.random.fold_in(key, index), (errors.shape[-1], count))
-        mean, spread = (jnp.broadcast_to(x, errors.shape) for x in (draws.mean(1), draws.std(1, ddof=1)))
+        mean, spread = (
+            jnp.broadcast_to(x, errors.shape) for x in (draws.mean(1), draws.std(1, ddof=1))
+        )
         return mu[..., None] + errors * count**0.5 * mean, errors * spread
 
     return jax.lax.map(one, jnp.arange(n), batch_size=max(2**14 // count, 1))

@@ -143,7 +143,9 @@ def _quantile_table() -> np.ndarray:
     squeezed = ends[:, :1] + (along + 1) / 2 * np.diff(ends)
     normal = _KNEE + 2 * width * squeezed / (1 - squeezed**2)
     tail = special.ndtr(-np.abs(normal))
-    gamma = np.where(normal < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail))
+    gamma = np.where(
+        normal < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail)
+    )
     samples = np.log(gamma / shape) / (epsilon * _normal_coordinate(normal, epsilon, np)[1])
     powers = np.linalg.solve(np.vander(along, increasing=True), samples.T).T
     return chebyshev.chebfit(across, powers, _TERMS_IN_EPSILON - 1)

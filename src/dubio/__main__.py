@@ -1,0 +1,3 @@
+from dubio.cli.main import main
+
+main()

@@ -1,0 +1,79 @@
+"""The commands. JAX is imported inside them, so that help is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dubio.errors import InputError
+
+app = typer.Typer(
+    help="Combine measurements whose errors are themselves uncertain.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every digit.")]
+
+
+@app.command()
+def combine(
+    file: Annotated[
+        str, typer.Argument(help="A CSV file with label,value,error, or example:NAME.")
+    ],
+    epsilon: Annotated[
+        float | None, typer.Option(help="The error on each error. [default: the file's, else 0.5]")
+    ] = None,
+    cl: Annotated[float, typer.Option(help="The confidence level.")] = 0.6827,
+    doubt: Annotated[
+        str | None, typer.Option(metavar="total", help="Add stat and syst, and doubt the total.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The seed of the toys.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Combine the measurements in FILE, by every method."""
+    from dubio.cli import commands
+
+    commands.combine(file, epsilon, cl, doubt, seed, as_json)
+
+
+@app.command()
+def study(
+    config: Annotated[str, typer.Argument(help="A TOML file, or example:NAME.")],
+    as_json: AsJson = False,
+) -> None:
+    """Measure each method's coverage, bias and width with pseudo-experiments."""
+    from dubio.cli import commands
+
+    commands.study(config, as_json)
+
+
+@app.command()
+def examples(
+    name: Annotated[str | None, typer.Argument(help="The example to print.")] = None,
+) -> None:
+    """List the shipped data sets and studies, or print one."""
+    from dubio.io import files
+
+    if name is not None:
+        typer.echo(
+            files.read_text(files.EXAMPLE_PREFIX + name.removeprefix(files.EXAMPLE_PREFIX)),
+            nl=False,
+        )
+        return
+    for known, file in files.examples().items():
+        command = "study" if file.name.endswith(".toml") else "combine"
+        title = file.read_text("utf-8").partition("\n")[0]
+        typer.echo(f"{f'dubio {command} {files.EXAMPLE_PREFIX}{known}':40} {title}")
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except InputError as problem:
+        from dubio.report.text import plain
+
+        sys.exit(f"dubio: {plain(str(problem))}")

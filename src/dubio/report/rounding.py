@@ -1,0 +1,47 @@
+"""Numbers as the Particle Data Group prints them."""
+
+import decimal
+import math
+from decimal import Decimal
+
+from sciform import Formatter
+
+_PDG_DIGITS = Formatter(exp_mode="scientific", round_mode="pdg")
+_EXACT = decimal.Context(prec=1000, rounding=decimal.ROUND_HALF_UP)
+
+
+def common_exponent(value: float, error: float) -> int:
+    """Return the power of ten to take out of a result, or 0 where it reads well without."""
+    size = max(abs(value), error)
+    return 0 if size >= 1e-3 and error < 1e4 else math.floor(math.log10(size))
+
+
+def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> str:
+    """Return a value with its errors, in units of 10^exponent.
+
+    Errors within 10% of each other are averaged. Each keeps two digits if it begins with 100 to 354,
+    and else one. The value follows the finer error.
+
+    >>> with_errors(348.03, 29.8, 48.0)
+    '348 +50 −30'
+    """
+    mean = (lower + upper) / 2
+    if abs(upper - lower) < 0.1 * mean or mean == 0:
+        return f"{to_precision(value, mean, exponent)} ± {_text(_rounded(mean), exponent)}"
+    finer = min(error for error in (lower, upper) if error > 0)
+    up, down = (_text(_rounded(error), exponent) for error in (upper, lower))
+    return f"{to_precision(value, finer, exponent)} +{up} −{down}"
+
+
+def to_precision(number: float, error: float, exponent: int = 0) -> str:
+    """Return a number rounded to the last digit that its error keeps."""
+    exact = Decimal(repr(float(number)))
+    return _text(_EXACT.quantize(exact, _rounded(error)) if error else exact, exponent)
+
+
+def _rounded(error: float) -> Decimal:
+    return Decimal(str(_PDG_DIGITS(float(error))))
+
+
+def _text(number: Decimal, exponent: int) -> str:
+    return f"{_EXACT.scaleb(number, -exponent):zf}"
