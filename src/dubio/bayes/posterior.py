@@ -128,12 +128,9 @@ def _summarise(model: Independent, levels: list[Array]) -> tuple[dict[str, Array
     smallest_tail = jnp.minimum(probabilities, 1 - probabilities).min()
     tolerance = jnp.clip(64 * rounding * (1 + density.least_deviance), _TOLERANCE, 1e-3)
 
-    def excess(pool: Quadrature) -> Array:
-        sizes = jnp.abs(pool.integrals[:_MOMENTS])
-        allowed = tolerance * (sizes + smallest_tail * sizes.sum(1, keepdims=True))
-        return jnp.where(exists[:_MOMENTS, None], pool.errors[:_MOMENTS] / allowed, 0.0).max(0)
-
-    pool, is_accurate = refine(density.with_moments, landmarks, reach, excess)
+    tolerances = jnp.where(exists[:_MOMENTS], tolerance, jnp.inf)
+    integrand = jax.tree_util.Partial(_Density.with_moments, density)
+    pool, is_accurate = refine(integrand, landmarks, reach, tolerances, smallest_tail)
     totals = jnp.where(exists, pool.integrals.sum(1) + tails.sum(1), 1.0)
     means = totals / totals[0]
     quantiles = _quantiles(density, pool, tails[0], distances, decay[0], probabilities)
@@ -177,7 +174,7 @@ def _quantiles(
     probabilities: Array,
 ) -> Array:
     """Find each quantile's panel, and solve within it, or within the power-law tail."""
-    order = jnp.lexsort((pool.panels.high, pool.panels.low, pool.panels.anchor))
+    order = jnp.lexsort((pool.panels.low + pool.panels.high, pool.panels.anchor))
     masses = pool.integrals[0, order]
     ends = tails[0] + jnp.cumsum(masses)
     total = ends[-1] + tails[1]

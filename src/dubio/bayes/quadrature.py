@@ -13,6 +13,7 @@ from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
 # Takes μ as anchor + offset, and returns one array for each integral, stacked along a first axis.
+# It is a pytree, so that the integrals can be differentiated by what it holds.
 Integrand = Callable[[Array, Array], Array]
 
 _ORDER = 16
@@ -20,7 +21,6 @@ _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
 # The integral, and the two highest Legendre coefficients, which bound its error generously.
 _RULES = legendre.legvander(_NODES, _ORDER - 1).T[[0, -2, -1]] * _WEIGHTS
 _RULES[1:] *= _ORDER / 2
-_MAX_ROUNDS = 40
 
 
 class Panels(NamedTuple):
@@ -38,15 +38,15 @@ class Quadrature(NamedTuple):
     errors: Array
 
 
-def integrate(integrand: Integrand, panels: Panels) -> Quadrature:
-    half = (panels.high - panels.low) / 2
+def integrate(integrand: Integrand, panels: Panels, checked: int = 0) -> Quadrature:
+    """Return the integrals over each panel, with error bounds for the first `checked` of them."""
+    half = (panels.high - panels.low)[None] / 2
     nodes = jnp.asarray(_NODES + 1, half.dtype)[:, None]
-    offset, stretch = computed_once(
-        locate(panels.width[None], panels.low[None] + half[None] * nodes)
-    )
-    samples = integrand(panels.anchor[None], offset) * (stretch * half[None])[None]
-    sums = jnp.einsum("rn,inp->rip", jnp.asarray(_RULES, half.dtype), samples, precision="highest")
-    return Quadrature(panels, sums[0], lax.stop_gradient(jnp.abs(sums[1]) + jnp.abs(sums[2])))
+    offset, stretch = computed_once(locate(panels.width[None], panels.low[None] + half * nodes))
+    samples = computed_once(integrand(panels.anchor[None], offset) * (stretch * half)[None])
+    rules = jnp.asarray(_RULES, half.dtype)[:, None, :, None]
+    errors = jnp.abs((samples[None, :checked] * rules[1:]).sum(2)).sum(0)
+    return Quadrature(panels, (samples * rules[0]).sum(1), errors)
 
 
 def locate(width: Array, t: Array) -> tuple[Array, Array]:
@@ -56,9 +56,14 @@ def locate(width: Array, t: Array) -> tuple[Array, Array]:
 
 
 def refine(
-    integrand: Integrand, landmarks: Landmarks, reach: Array, excess: Callable[[Quadrature], Array]
+    integrand: Integrand, landmarks: Landmarks, reach: Array, tolerances: Array, floor: Array
 ) -> tuple[Quadrature, Array]:
-    """Halve the worst panels until no `excess` is above 1. Also return whether that was reached."""
+    """Halve the worst panels until all are accurate, and also return whether they became so.
+
+    The first integrals each have a tolerance, relative to the panel's own share of the whole, but
+    at least to the share `floor`.
+    """
+    fixed, tolerances, floor = lax.stop_gradient((integrand, tolerances, floor))
     left, right = landmarks.spans(reach)
     zeros = jnp.zeros_like(left)
     first = Panels(
@@ -66,27 +71,45 @@ def refine(
         jnp.concatenate([left, zeros]),
         jnp.concatenate([zeros, right]),
     )
-    count, splits = len(first.low), max(4, len(left) // 4)
+    count, checked = len(first.low), len(tolerances)
+    splits, spare = max(6, count // 16), 128 + count
 
-    def spacious(x: Array) -> Array:
-        return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, splits * _MAX_ROUNDS)])
+    def badness(pool: Quadrature) -> Array:
+        sizes = jnp.abs(pool.integrals[:checked])
+        allowed = tolerances[:, None] * (sizes + floor * sizes.sum(1, keepdims=True))
+        return jnp.where(tolerances[:, None] < jnp.inf, pool.errors / allowed, 0.0).max(0)
 
-    def split(pool: Quadrature, badness: Array, free: Array) -> tuple[Quadrature, Array]:
-        is_used = jnp.arange(len(badness)) < free
-        _, worst = lax.top_k(jnp.where(is_used, badness, -1.0).astype(jnp.float32), splits)
+    def split(state: Any) -> Any:
+        pool, excess, free = state
+        # Ties go to the lowest index, so an empty entry of the pool is never among the worst.
+        _, worst = lax.top_k(excess.astype(jnp.float32), min(splits, count))
         anchor, width, low, high = (x[worst] for x in pool.panels)
         middle = (low + high) / 2
         pairs = (anchor, anchor), (width, width), (low, middle), (middle, high)
-        halves = integrate(integrand, Panels(*map(jnp.concatenate, pairs)))
-        places = jnp.concatenate([worst, free + jnp.arange(splits, dtype=worst.dtype)])
+        halves = integrate(fixed, Panels(*map(jnp.concatenate, pairs)), checked)
+        places = jnp.concatenate([worst, free + jnp.arange(len(worst), dtype=worst.dtype)])
         pool = jax.tree.map(lambda old, new: old.at[..., places].set(new), pool, halves)
-        return pool, lax.stop_gradient(excess(pool))
+        return pool, badness(pool), free + len(worst)
 
-    # A scan that skips its last rounds, unlike a while loop, can be differentiated in reverse.
-    def one_round(state: Any, free: Array) -> Any:
-        return lax.cond(state[1].max() > 1, split, lambda *same: same[:2], *state, free), None
+    def spacious(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
 
-    pool = jax.tree.map(spacious, integrate(integrand, first))
-    slots = count + splits * jnp.arange(_MAX_ROUNDS, dtype=jnp.int32)
-    (pool, badness), _ = lax.scan(one_round, (pool, lax.stop_gradient(excess(pool))), slots)
-    return pool, badness.max() <= 1
+    pool = jax.tree.map(spacious, integrate(fixed, first, checked))
+    pool, excess, _ = lax.while_loop(
+        lambda state: (state[1].max() > 1) & (state[2] + splits <= count + spare),
+        split,
+        (pool, badness(pool), jnp.int32(count)),
+    )
+    return pool._replace(integrals=_known_integrals(integrand, pool)), excess.max() <= 1
+
+
+@jax.custom_jvp
+def _known_integrals(integrand: Integrand, pool: Quadrature) -> Array:
+    """Return the pool's integrals. Their derivatives are those of the integrand on fixed panels."""
+    return pool.integrals
+
+
+@_known_integrals.defjvp
+def _known_integrals_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    panels = primals[1].panels
+    return jax.jvp(lambda moved: integrate(moved, panels).integrals, primals[:1], tangents[:1])

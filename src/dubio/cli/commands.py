@@ -1,17 +1,14 @@
 """What the commands do: read, compute, print."""
 
-import contextlib
-import os
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-import jax
 import numpy as np
-import platformdirs
 from rich.console import Console, RenderableType
 from rich.progress import Progress
 
+from dubio.cli import cache
 from dubio.inference import combination
 from dubio.io.measurements import read_measurements
 from dubio.report import text
@@ -21,13 +18,13 @@ def combine(
     file: str, epsilon: float | None, cl: float, doubt: str | None, seed: int, as_json: bool
 ) -> None:
     data = read_measurements(file, epsilon=epsilon, doubt=doubt)
-    _cache_compilations()
+    cache.enable()
     epsilons = np.broadcast_to(data.epsilon, data.values.shape)
     rows = zip(
         data.labels, data.values.tolist(), data.errors.tolist(), epsilons.tolist(), strict=True
     )
     report = {
-        "methods": combination.combine(data.model(), cl, seed),
+        "methods": combination.combine(data.model(), cl, seed, cache.stored),
         "source": file,
         "epsilon": data.epsilon.tolist(),
         "doubt": "total",
@@ -45,7 +42,7 @@ def study(config: str, as_json: bool) -> None:
     from dubio.study.run import run_study
 
     settings = load_study(config)
-    _cache_compilations()
+    cache.enable()
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Experiments", total=1.0)
@@ -64,13 +61,3 @@ def _print(report: dict[str, Any], as_json: bool, render: Callable[[Any], Render
         console = Console()
         console.width = console.width if console.is_terminal else 200
         console.print(render(report))
-
-
-def _cache_compilations() -> None:
-    """Keep compiled code between runs, in the user's cache folder unless JAX was given another."""
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with contextlib.suppress(OSError):  # a read-only home only makes each run slower
-            folder = platformdirs.user_cache_dir("dubio", ensure_exists=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", folder)

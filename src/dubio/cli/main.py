@@ -1,5 +1,6 @@
 """The commands. JAX is imported inside them, so that help is instant."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -71,9 +72,12 @@ def examples(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # importing JAX makes many objects and little garbage
     try:
         app()
     except InputError as problem:
         from dubio.report.text import plain
 
         sys.exit(f"dubio: {plain(str(problem))}")
+    finally:
+        gc.freeze()  # spares a last collection on the way out

@@ -16,6 +16,7 @@ MAX_STEPS = 200
 _SAFE_DAMPING = 0.55
 # The race clips its float32 copy of the data to this range, where no square overflows.
 _RACE_RANGE = 1e9
+_RACE_STEPS = 3
 
 
 def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
@@ -31,8 +32,9 @@ def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
     reach = jnp.abs(reweighting) * jnp.sqrt(doubt * total)
     regularised = (bend + jnp.sqrt(bend**2 + 4 * reach)) / 2
     damping = jnp.minimum(jnp.maximum(bend, _SAFE_DAMPING), regularised)
-    step = reweighting / jnp.maximum(damping, 1e-12)
-    return jnp.where(step**2 * total > tolerance**2, step, 0.0) if tolerance else step
+    if tolerance:
+        reweighting = jnp.where(score * reweighting > tolerance**2, reweighting, 0.0)
+    return reweighting / jnp.maximum(damping, 1e-12)
 
 
 def descend(terms: Terms, starts: Array, tolerance: float) -> tuple[Array, Array]:
@@ -86,9 +88,7 @@ def race(terms: Terms) -> Array:
         jnp.minimum(terms.precision, _RACE_RANGE**2).astype(jnp.float32),
         terms.doubt.astype(jnp.float32),
     )
-    mu = lax.fori_loop(
-        0, _race_steps(len(terms.values)), lambda _, mu: mu + descent_step(rough, mu), rough.values
-    )
+    mu = lax.fori_loop(0, _RACE_STEPS, lambda _, mu: mu + descent_step(rough, mu), rough.values)
     moves = jnp.where(jnp.isfinite(mu), mu - rough.values, 0.0)
     candidates = computed_once(terms.values + moves.astype(terms.values.dtype))
     return lowest(candidates, product_deviance(terms, candidates))
@@ -100,7 +100,7 @@ def polish(terms: Terms, start: Array, *, final_step: bool = False) -> tuple[Arr
     The deviance there is right to its rounding. A final step does the same for the position.
     """
     fixed = lax.stop_gradient(terms)
-    mu, is_settled = descend(fixed, start, _tolerance(start, 1 / 2))
+    mu, is_settled = descend(fixed, start, _tolerance(start, 1 / 2 if final_step else 2 / 5))
     if final_step:
         mu = mu + descent_step(fixed, mu)
     return implicit_root(_score, mu, terms), is_settled
@@ -113,7 +113,3 @@ def _score(mu: Array, terms: Terms) -> Array:
 def _tolerance(like: Array, power: float) -> float:
     """Newton's method squares the error, so the last step may be far longer than the rounding."""
     return float(jnp.finfo(like.dtype).eps) ** power
-
-
-def _race_steps(size: int) -> int:
-    return 3

@@ -21,6 +21,7 @@ _BINS = 1024
 _KNOT_SPACING = 0.2  # in the coordinate of the landmarks
 _STEEPEST = 1.0  # a bound on the slope of the threshold's logarithm, in that coordinate
 _SIGMAS = 3.5  # how many standard errors decide that a knot is in or out
+_VARIANCE_EXCESS = 3.0  # of the level over a binomial's; it measures 1 to 2.2
 _PILOT_TAIL = 40  # the fewest toys expected in the smaller tail
 
 
@@ -82,7 +83,7 @@ def calibrate(
 
         segment = left[:-1]
         have = jnp.minimum(state.toys[segment], state.toys[segment + 1])
-        wanted = have * jnp.clip(1.2 * (errors / target) ** 2, 1.5, 6.0)
+        wanted = have * jnp.clip(1.1 * (errors / target) ** 2, 1.3, 4.0)
         wanted = jnp.minimum(wanted, jnp.where(crosses, most, most / 16))
         wanted = jnp.where(have == 0, pilot, jnp.where(errors > target, wanted, 0.0))
         wanted = jnp.where(is_open, wanted, 0.0)
@@ -92,8 +93,14 @@ def calibrate(
     def improve(loop: Any) -> Any:
         state, (needs, _, _) = loop
         knot = jnp.argmin(jnp.where(needs > state.toys, state.toys, jnp.inf))
-        errors = true_errors(profile.terms, knots[knot])
-        middle, error, toys = _threshold(model, errors, words, cl, ceiling, needs[knot], levels)
+        errors, earlier = true_errors(profile.terms, knots[knot]), state.toys[knot]
+        middle, error, toys = _threshold(
+            model, errors, words, cl, ceiling, earlier, needs[knot], levels
+        )
+        share = earlier / toys  # of the toys that this knot had before
+        half_range = (state.high[knot] - state.low[knot]) / 2
+        error = jnp.hypot(share * half_range / _SIGMAS, (1 - share) * error)
+        middle = share * (state.low[knot] + half_range) + (1 - share) * middle
         # Knots that have had no toys inherit bounds, which widen with the distance.
         slack = jnp.exp(jnp.minimum(_STEEPEST * jnp.abs(coordinates - coordinates[knot]), 30.0))
         low, high = middle - _SIGMAS * error, middle + _SIGMAS * error
@@ -145,16 +152,17 @@ def _threshold(
     words: Array,
     cl: Array,
     ceiling: Array,
+    earlier: Array,
     toys: Array,
     levels: int,
 ) -> tuple[Array, Array, Array]:
-    """Return the threshold from at least `toys` toys, its standard error, and the toys used.
+    """Add toys to the `earlier` ones, up to `toys`. Return their threshold, its error, and the total.
 
     With F₁ and F₂ the laws of the two levels, the fast double bootstrap puts it at the level
     F₂(F₁⁻¹(cl)) of the first. Histograms of √q keep the memory fixed.
     """
-    block = 264 if on_cpu() else rows_within(2**19, model.size)
-    blocks = jnp.ceil(toys / block).astype(jnp.uint32)
+    block = 392 if on_cpu() else rows_within(2**19, model.size)
+    first, last = (jnp.ceil(x / block).astype(jnp.uint32) for x in (earlier, toys))
     rows = jnp.arange(levels)[:, None]
 
     def add_block(index: Array, counts: Array) -> Array:
@@ -163,10 +171,8 @@ def _threshold(
         bins = jnp.minimum(jnp.sqrt(ratios / ceiling) * _BINS, _BINS - 1)
         return counts.at[rows, jnp.where(jnp.isnan(bins), _BINS, bins).astype(int)].add(1)
 
-    counts = lax.fori_loop(
-        jnp.uint32(0), blocks, add_block, jnp.zeros((levels, _BINS + 1), jnp.int32)
-    )
-    used = jnp.maximum(blocks.astype(cl.dtype) * block, toys)
+    counts = lax.fori_loop(first, last, add_block, jnp.zeros((levels, _BINS + 1), jnp.int32))
+    used = (last - first).astype(cl.dtype) * block
     laws = jnp.pad(jnp.cumsum(counts[:, :-1], 1), ((0, 0), (1, 0))).astype(cl.dtype)
     laws = laws / laws[:, -1:]
     edges = jnp.linspace(0, 1, _BINS + 1)
@@ -178,9 +184,8 @@ def _threshold(
         return (above - 1 + (level - low) / (high - low)) / _BINS
 
     level = jnp.interp(quantile(cl[None])[0], edges, laws[-1])
-    # The level's error is 2δF₁ − δF₂ at most, or δF₁ alone. The slope is read over ±2 errors.
     tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
-    noise = jnp.sqrt((5 if levels == 2 else 2) * tail / used)
+    noise = jnp.sqrt(_VARIANCE_EXCESS * tail / used)
     low, middle, high = ceiling * quantile(level + 2 * noise * jnp.array([-1, 0, 1])) ** 2
     has_failed = counts[:, -1].max() > 1e-3 * tail * used
-    return jnp.where(has_failed, jnp.nan, middle), (high - low) / 4, used
+    return jnp.where(has_failed, jnp.nan, middle), (high - low) / 4, earlier + used

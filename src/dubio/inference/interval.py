@@ -63,13 +63,18 @@ def interval(
     cl, precision = as_floats("cl", cl), as_floats("precision", precision)
     require_probability("cl", cl)
     if method != "toys":
-        model, cl, is_corrected = with_arguments(model, cl=cl, method=method == "bartlett")
-        block = rows_within(2**13 if on_cpu() else 2**22, model.size * max(model.size, 8))
-        return over_batch(_analytic, cl.shape, (model, cl, is_corrected), block=block)
+        return analytic_interval(model, cl, is_corrected=method == "bartlett")
 
     require_calibratable(model, cl)
     require("precision", precision, _is_precision(precision), "give a fraction from 0.001 to 0.2")
     return calibrated_interval(model, cl, key_words(key), precision, 2 if double_bootstrap else 1)
+
+
+def analytic_interval(model: Independent, cl: Any, is_corrected: Any) -> Interval:
+    """Return Bartlett's interval in the rows where `is_corrected`, and Wilks's in the others."""
+    rows = with_arguments(model, cl=cl, is_corrected=is_corrected)
+    block = rows_within(2**13 if on_cpu() else 2**22, model.size * max(model.size, 8))
+    return over_batch(_analytic, rows[0].batch_shape, rows, block=block)
 
 
 def calibrated_interval(

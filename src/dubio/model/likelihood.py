@@ -7,7 +7,7 @@ Up to a constant, −2 ln L is the deviance
 Kernels work on `Terms`, whose first axis is the measurement, so that a batch fills vector lanes.
 """
 
-import math
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,12 +18,11 @@ from dubio.errors import Status
 from dubio.model.gamma import ErrorOnError, log_gamma_ratio
 from dubio.model.independent import Independent, input_status, nan_unless_converged, with_arguments
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
-from dubio.numerics.elementary import computed_once, floor_power_of_two, fold, log1p, polynomial
+from dubio.numerics.elementary import computed_once, floor_power_of_two, fold, scaled_log1p
 from dubio.numerics.precision import Array
 
 _FACTORS = 10
-_LOG1P_SERIES = [(-1) ** n / (n + 1) for n in range(6)]
-_LOG1P_SERIES_BELOW = 1e-3
+_PLAIN_SUM_UP_TO = 2**18
 
 
 class Terms(NamedTuple):
@@ -77,20 +76,30 @@ def make_terms(values: Array, errors: Array, eoe: ErrorOnError, mask: Array) -> 
     return Terms(values, precision, inverse_freedom / (1 + inverse_freedom))
 
 
-def fold_terms(step: Any, initial: Any, terms: Terms, mu: Array, offset: Array | None) -> Any:
-    """Reduce `step(state, residual, precision, doubt)` over the measurements, at mu + offset.
-
-    `mu` has the batch axes of the terms last. An offset far below the rounding of `mu` still counts.
-    """
+def _fold_terms(step: Any, initial: Any, terms: Terms, mu: Array) -> Any:
+    """Reduce `step(state, y − mu, p, c)` over the measurements, in one fused loop."""
     shared = len(terms.doubt) == 1
 
     def one(state: Any, term: Terms) -> Any:
-        values, precision = (lax.broadcast_to_rank(x, mu.ndim) for x in term[:2])
-        doubt = lax.broadcast_to_rank(terms.doubt[0] if shared else term.doubt, mu.ndim)
-        residual = values - mu if offset is None else values - mu - offset
-        return step(state, residual, precision, doubt)
+        own = (term.values, term.precision, terms.doubt[0] if shared else term.doubt)
+        values, precision, doubt = (lax.broadcast_to_rank(x, mu.ndim) for x in own)
+        return step(state, values - mu, precision, doubt)
 
     return fold(one, initial, terms._replace(doubt=None) if shared else terms)
+
+
+def _sum_terms(summands: Any, zeros: Any, terms: Terms, mu: Array) -> Any:
+    """Sum `summands(y − mu, p, c)` over the measurements. `mu` ends with the terms' batch axes."""
+    size = len(terms.values)
+    if terms.values.size == size and size * jax.tree.leaves(zeros)[0].size <= _PLAIN_SUM_UP_TO:
+        # One small dataset: a plain sum is as fast, and far quicker to trace and compile.
+        values, precision, doubt = (x.reshape(-1, *[1] * mu.ndim) for x in terms)
+        return jax.tree.map(
+            lambda x: x.sum(0), computed_once(summands(values - mu[None], precision, doubt))
+        )
+    return _fold_terms(
+        lambda sums, *term: jax.tree.map(lax.add, sums, summands(*term)), zeros, terms, mu
+    )
 
 
 def weight(residual: Array, precision: Array, doubt: Array) -> Array:
@@ -104,28 +113,31 @@ class Derivatives(NamedTuple):
     total_weight: Array  # never below |curvature|
 
 
+@functools.partial(jax.jit, inline=True)
 def derivatives(terms: Terms, mu: Array) -> Derivatives:
-    def add(sums: tuple[Array, ...], residual: Array, precision: Array, doubt: Array) -> Any:
+    shared = len(terms.doubt) == 1
+
+    def summands(residual: Array, precision: Array, doubt: Array) -> tuple[Array, ...]:
         own = weight(residual, precision, doubt)
         pull = own * residual
-        return sums[0] + pull, sums[1] + (pull if shared else doubt * pull) * pull, sums[2] + own
+        return pull, (pull if shared else doubt * pull) * pull, own
 
-    shared = len(terms.doubt) == 1
-    score, bend, total = fold_terms(add, (jnp.zeros_like(mu),) * 3, terms, mu, None)
+    score, bend, total = _sum_terms(summands, (jnp.zeros_like(mu),) * 3, terms, mu)
     if shared:
         bend = bend * lax.broadcast_to_rank(terms.doubt[0], mu.ndim)
     return Derivatives(score, total - 2 * bend, total)
 
 
+@jax.jit
 def deviance(terms: Terms, mu: Array, offset: Array | None = None) -> Array:
-    def add(total: Array, residual: Array, precision: Array, doubt: Array) -> Array:
-        square = precision * residual**2
-        is_small = doubt * square < _LOG1P_SERIES_BELOW  # the series is smooth down to ε = 0
-        series = square * polynomial(_LOG1P_SERIES, jnp.where(is_small, doubt * square, 0.0))
-        logarithm = log1p(doubt * square) / jnp.where(is_small, 1.0, doubt)
-        return total + jnp.where(is_small, series, logarithm)
+    """Return Q(mu + offset), where an offset far below the rounding of `mu` still counts."""
 
-    return fold_terms(add, jnp.zeros_like(mu if offset is None else offset), terms, mu, offset)
+    def summand(residual: Array, precision: Array, doubt: Array) -> Array:
+        if offset is not None:
+            residual = residual - lax.broadcast_to_rank(offset, residual.ndim)
+        return scaled_log1p(precision * residual**2, doubt)
+
+    return _sum_terms(summand, jnp.zeros_like(mu if offset is None else offset), terms, mu)
 
 
 @jax.custom_jvp
@@ -137,7 +149,7 @@ def product_deviance(terms: Terms, mu: Array) -> Array:
     size = len(terms.values)
     if len(terms.doubt) > 1 or mu.dtype != jnp.float64:
         return deviance(terms, mu)
-    doubt = jnp.maximum(terms.doubt, 1e-50)
+    doubt = lax.broadcast_to_rank(terms.doubt[0], mu.ndim)
     groups = -(-size // _FACTORS)
     length = -(-size // groups)
 
@@ -146,18 +158,16 @@ def product_deviance(terms: Terms, mu: Array) -> Array:
         return jnp.pad(x, padding).reshape(groups, length, *x.shape[1:])
 
     def multiply(excess: Array, residual: Array, precision: Array, doubt: Array) -> Array:
-        # The product is kept as its excess over 1, which loses nothing at small ε.
-        term = doubt * precision * residual**2
-        return excess * (1 + term) + term
+        # The product is kept as 1 + c × excess, which loses nothing as c goes to zero.
+        square = precision * residual**2
+        return excess * (1 + doubt * square) + square
 
     def add(total: Array, group: tuple[Array, Array]) -> Array:
-        return total + log1p(
-            computed_once(fold_terms(multiply, zeros, Terms(*group, doubt), mu, None))
-        )
+        excess = _fold_terms(multiply, zeros, Terms(*group, terms.doubt), mu)
+        return total + scaled_log1p(computed_once(excess), doubt)
 
     zeros = jnp.zeros_like(mu)
-    total = fold(add, zeros, (grouped(terms.values), grouped(terms.precision)), length)
-    return total / lax.broadcast_to_rank(doubt[0], mu.ndim)
+    return fold(add, zeros, (grouped(terms.values), grouped(terms.precision)), length)
 
 
 @product_deviance.defjvp

@@ -107,9 +107,12 @@ _traced_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
 
 @functools.cache
 def _compiled_blocks() -> Kernel:
-    # Only a top-level jit takes compiler options.
-    options = _CPU_OPTIONS if on_cpu() else None
-    return jax.jit(_blocks, static_argnums=(0, 1, 2), compiler_options=options)
+    return tuned_jit(_blocks, static_argnums=(0, 1, 2))
+
+
+def tuned_jit(function: Kernel, **arguments: Any) -> Kernel:
+    """Do as `jax.jit`, with compiler options, which only a top-level call takes."""
+    return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None, **arguments)
 
 
 def _padded(rows: Any, start: int, size: int) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
@@ -16,6 +17,7 @@ from dubio.numerics.batching import on_cpu
 from dubio.numerics.precision import Array
 
 _UNROLLED_TERMS = 32
+_BY_SCALE_SERIES = [(-1) ** (n + 1) * (n + 1) / (n + 2) for n in range(6)]
 _ATANH_SERIES = [2 / (2 * n + 1) for n in range(10)]
 
 
@@ -56,12 +58,12 @@ def floor_power_of_two(x: Array) -> Array:
     return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
 
 
-def _split_exponent(x: Array, floor: float) -> tuple[Array, Array]:
-    """Return (m, e) with x = m 2ᵉ and floor ≤ m < 2 floor, for positive normal x."""
+def _split_exponent(x: Array) -> tuple[Array, Array]:
+    """Return (m, e) with x = m 2ᵉ and √½ ≤ m < √2, for positive normal x."""
     info = jnp.finfo(x.dtype)
-    integer = jnp.dtype(f"int{info.bits}")
+    integer = np.dtype(f"int{info.bits}")
     bits = lax.bitcast_convert_type(x, integer)
-    excess = (bits - lax.bitcast_convert_type(jnp.asarray(floor, x.dtype), integer)) >> info.nmant
+    excess = (bits - np.array(math.sqrt(0.5), x.dtype).view(integer)) >> info.nmant
     mantissa = lax.bitcast_convert_type(bits - (excess << info.nmant), x.dtype)
     return mantissa, excess.astype(jnp.int32).astype(x.dtype)
 
@@ -69,22 +71,37 @@ def _split_exponent(x: Array, floor: float) -> tuple[Array, Array]:
 @jax.custom_jvp
 def log(x: Array) -> Array:
     """Return ln x, for positive, finite, normal x."""
-    mantissa, exponent = _split_exponent(x, math.sqrt(0.5))
-    return _log_near_one(mantissa - 1) + exponent * math.log(2)
+    mantissa, exponent = _split_exponent(x)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return ratio * polynomial(_ATANH_SERIES, ratio * ratio) + exponent * math.log(2)
 
 
 @jax.custom_jvp
 def log1p(x: Array) -> Array:
     """Return ln(1 + x), for x ≥ 0. Infinity and NaN pass through."""
-    mantissa, exponent = _split_exponent(1 + x, math.sqrt(0.5))
-    result = _log_near_one(jnp.where(exponent == 0, x, mantissa - 1)) + exponent * math.log(2)
-    return jnp.where(x < jnp.inf, result, x)
+    mantissa, exponent = _split_exponent(1 + x)
+    reduced = lax.select(exponent == 0, x, mantissa - 1)
+    ratio = reduced / (2 + reduced)
+    result = ratio * polynomial(_ATANH_SERIES, ratio * ratio) + exponent * math.log(2)
+    return lax.select(x < math.inf, result, x)
 
 
 log.defjvps(lambda tangent, _, x: tangent / x)
 log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 
-def _log_near_one(x: Array) -> Array:
-    ratio = x / (2 + x)
-    return ratio * polynomial(_ATANH_SERIES, ratio * ratio)
+@jax.custom_jvp
+def scaled_log1p(x: Array, scale: Array) -> Array:
+    """Return ln(1 + scale × x) / scale, which is x at a scale of zero, and smooth there."""
+    scale = jnp.maximum(scale, float(jnp.finfo(x.dtype).eps) ** 3)
+    return log1p(scale * x) * (1 / scale)
+
+
+def _by_scale(tangent: Array, result: Array, x: Array, scale: Array) -> Array:
+    is_small = scale * x < 1e-3  # where the closed form cancels
+    series = x**2 * polynomial(_BY_SCALE_SERIES, jnp.where(is_small, scale * x, 0.0))
+    closed = (x / (1 + scale * x) - result) / jnp.where(is_small, 1.0, scale)
+    return tangent * jnp.where(is_small, series, closed)
+
+
+scaled_log1p.defjvps(lambda tangent, _, x, scale: tangent / (1 + scale * x), _by_scale)

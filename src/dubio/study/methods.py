@@ -11,14 +11,13 @@ import numpy as np
 
 from dubio.bayes.posterior import summarise
 from dubio.fitting.averages import pdg_average, weighted_mean
-from dubio.inference.combination import standard_deviations
 from dubio.inference.interval import calibrated_interval, interval
-from dubio.inference.thresholds import bartlett_factor
+from dubio.inference.thresholds import bartlett_factor, wilks_threshold
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent, independent
 from dubio.model.likelihood import standardise
 from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
-from dubio.numerics.precision import Array
+from dubio.numerics.precision import Array, evaluate
 from dubio.toys.bootstrap import bootstrap_ratios, true_errors
 from dubio.toys.ensembles import draw_block, fit_toys, over_toys, simulate, toy_terms
 from dubio.toys.variates import key_words
@@ -45,7 +44,7 @@ class Experiments:
     count: int
 
     def outcome(self, method: str) -> Outcome:
-        sigmas = np.array([standard_deviations(cl) for cl in self.levels])[:, None]
+        sigmas = self._standard_deviations
         if method in ("weighted_mean", "pdg"):
             mean, error = self._average(method)
             return Outcome(mean, np.abs(mean) <= sigmas * error)
@@ -61,9 +60,7 @@ class Experiments:
     def widths(self, method: str) -> np.ndarray:
         """Return the summed length of each interval's pieces, of shape (levels, experiments)."""
         if method in ("weighted_mean", "pdg"):
-            return 2 * np.outer(
-                list(map(standard_deviations, self.levels)), self._average(method)[1]
-            )
+            return 2 * self._standard_deviations * self._average(method)[1]
         if method == "posterior":
             return self._posterior[2] - self._posterior[1]
         levels = self.levels[:, None]
@@ -75,6 +72,10 @@ class Experiments:
             found = interval(self._models, levels, method)
         lengths = np.diff(found.pieces)[..., 0]
         return np.where(np.isnan(found.lower), np.nan, np.nansum(lengths, -1))
+
+    @functools.cached_property
+    def _standard_deviations(self) -> np.ndarray:
+        return np.sqrt(np.asarray(evaluate(wilks_threshold, self.levels)))[:, None]
 
     @functools.cached_property
     def _models(self) -> Independent:

@@ -77,7 +77,9 @@ def log_gamma_quantile(normal: Array, epsilon: Array) -> Array:
     (last, previous), _ = lax.scan(clenshaw, (zeros, zeros), table, reverse=True)
     coefficients = computed_once(last - x * previous)
     position, stretch = _normal_coordinate(normal, epsilon, jnp)
-    return epsilon * stretch * polynomial(list(coefficients), position)
+    return computed_once(
+        epsilon * stretch * polynomial(list(coefficients), computed_once(position))
+    )
 
 
 def _normal_pair(high: Array, low: Array, dtype: Any) -> tuple[Array, Array]:

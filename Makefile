@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench validate
+
+demo: .venv/base
+	$(BIN)/dubio combine example:kaon-mass
+
+test: .venv/with-test
+	$(BIN)/pytest -n 2
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/with-bench
+	$(BIN)/python bench/toys.py
+	$(BIN)/python bench/verbs.py
+
+validate: .venv/with-bench
+	$(BIN)/python bench/global_maximum.py
+	$(BIN)/python bench/coverage_table.py
+	$(BIN)/python bench/interval_precision.py
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/with-%: .venv/base
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

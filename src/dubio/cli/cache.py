@@ -1,0 +1,66 @@
+"""Keep traced and compiled code between runs, which takes seconds off each. It holds no user data."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+from jax import export
+
+from dubio.numerics.batching import tuned_jit
+
+
+def enable() -> None:
+    """Switch on float64, and JAX's cache: in the user's cache folder, unless it has one already."""
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if _folder() is None:
+        with contextlib.suppress(OSError):  # a read-only home only makes each run slower
+            folder = platformdirs.user_cache_dir("dubio", ensure_exists=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", folder)
+
+
+def stored(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Do as `jax.jit` for a function of plain arrays, but store the trace, which JAX's cache does not."""
+
+    def call(*arrays: Any) -> Any:
+        name = f"{function.__name__}-{_fingerprint(arrays)}.trace"
+        folder = _folder()
+        if folder and (folder / name).exists():
+            with contextlib.suppress(Exception):  # a damaged file is written anew
+                return tuned_jit(export.deserialize(bytearray((folder / name).read_bytes())).call)(
+                    *arrays
+                )
+        content = export.export(jax.jit(function))(*arrays).serialize()
+        if folder:
+            _write_whole(folder / name, content)
+        return tuned_jit(export.deserialize(content).call)(*arrays)
+
+    return call
+
+
+def _folder() -> Path | None:
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    return Path(folder) if folder else None
+
+
+def _fingerprint(arrays: tuple[Any, ...]) -> str:
+    """Return a digest of everything that a trace depends on."""
+    settings = {name: x for name, x in jax.config.values.items() if "log" not in name}
+    facts = (jax.__version__, jax.default_backend(), [jax.typeof(x) for x in arrays], settings)
+    digest = hashlib.sha256(repr(facts).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _write_whole(path: Path, content: bytearray) -> None:
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        (Path(scratch) / path.name).write_bytes(content)
+        (Path(scratch) / path.name).replace(path)

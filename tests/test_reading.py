@@ -1,0 +1,107 @@
+import re
+
+import numpy as np
+import pytest
+from reference import KAON
+
+import dubio
+from dubio.io.measurements import read_measurements
+
+CLEAN = "label,value,error\nMüller,-1.5,0.25\nB,3,1e-1\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , ").upper().replace("MÜLLER", "Müller"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", ",,\n,,,,\n"),
+        CLEAN.replace("-1.5", "−1.5").rstrip(),
+        'My results, 2026\n\n# a value, with a " in it\n' + CLEAN + "# C,9,9\n",
+        'error,note,value,label\n0.25,"two\nlines, here",-1.5,"Müller"\n"0.1",,+3.0,B\n',
+    ],
+)
+def test_files_as_people_save_them(saved, content):
+    data = read_measurements(saved(content))
+    assert (data.labels, list(data.values), list(data.errors)) == (
+        ["Müller", "B"],
+        [-1.5, 3],
+        [0.25, 0.1],
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", 'no header with a "value" column'),
+        ("label,value,error\n", "no rows"),
+        (CLEAN + "C,nan,1\n", "line 4: \"value\" is 'nan'"),
+        (CLEAN + "C,1e999,1\n", "line 4: \"value\" is '1e999'"),
+        (CLEAN + "C,1\n", 'line 4: "error" is empty'),
+        (CLEAN + "C,1,0\n", 'line 4: "error" is 0'),
+        (CLEAN + "C,1,-0.3\n", 'line 4: "error" is -0.3'),
+        (CLEAN + "C,1,5,0,2\n", "line 4: '0' is in a column with no name"),
+        (CLEAN + "#3,1,2\n", "line 4: a comment, or a label"),
+        (CLEAN + '"C,1,2\nD,1,2\n', "line 4: unexpected end of data"),
+        (CLEAN + "C,429228004229873.1,0.2\n", "subtract a common offset"),
+        ("A,1,2\n" + CLEAN, "line 1: numbers above the header"),
+        ("value,error,epsilon\n1,1,-0.5\n", 'line 2: "epsilon" is -0.5'),
+        ("value,error,theory\n1,1,1\n", "unknown column 'theory'"),
+        ("value,error,error\n1,1,1\n", 'two columns are named "error"'),
+        ("value,error,syst\n1,1,1\n", 'give "value" with "error", or'),
+        ("value,stat,syst\n1,1,1\n", "--doubt total"),
+        ("value;error\n80.360;9,5\n", "one decimal mark"),
+        ("value;error\n80.360;9\n", "decimals or thousands"),
+        ("value\terror\n80,360\t9\n", "decimals or thousands"),
+        ('value,error\n"80,360",9\n', "\"value\" is '80,360'"),
+        pytest.param("value,error\n" + "1,1\n" * 2001, "the limit is 2000", id="rows"),
+        pytest.param(" " * 2**22, "larger than the limit", id="bytes"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place(saved, content, message):
+    with pytest.raises(dubio.InputError, match=r"data\.csv.*" + re.escape(message)):
+        dubio.read(saved(content))
+
+
+def test_epsilon_is_the_callers_else_the_files_else_one_half(saved):
+    own = "value,error,epsilon\n1,1,0.1\n2,1,0.3\n"
+    assert dubio.read(saved(own), epsilon=0).eoe.epsilon == [0]
+    assert dubio.read(saved(own)).eoe.epsilon == pytest.approx([0.1, 0.3])
+    assert dubio.read(saved(CLEAN)).eoe.epsilon == [0.5]
+
+
+def test_stat_and_syst_add_in_quadrature(saved):
+    assert list(dubio.read(saved("value,stat,syst\n1,3,4\n2,2,0\n"), doubt="total").errors) == [
+        5,
+        2,
+    ]
+
+
+def test_the_shipped_data_give_their_check_values():
+    kaon, g = dubio.read("example:kaon-mass"), dubio.read("example:newton-g")
+    assert np.array_equal((kaon.values, kaon.errors), KAON)
+    plain = dubio.weighted_mean(g.values, g.errors)
+    assert (plain.mean, plain.chi_squared) == pytest.approx((6.6742898, 197.8399), rel=3e-7)
+    ratio = dubio.read("example:epsilon-prime")
+    found = dubio.posterior(
+        dubio.independent(ratio.values, ratio.errors, dubio.ErrorOnError(1.3, 0.6))
+    )
+    # Regression values: they match D'Agostini's as remembered, and were not checked in his paper.
+    assert (found.mean, found.std, found.median) == pytest.approx((22.68, 3.55, 22.95), abs=0.005)
