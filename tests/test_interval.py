@@ -13,8 +13,11 @@ W_MASS = (
 
 
 def test_wilks_for_three_whole_errors():
+    """The roots of q = 1, from 30-digit arithmetic."""
     found = dubio.interval(padded([1, 3, 2.5], 1, 0.3), ONE_SIGMA, "wilks")
-    assert (found.lower, found.upper) == pytest.approx((1.585227, 2.854110), abs=1e-6)
+    assert (found.lower, found.upper) == pytest.approx(
+        (1.5852256333481, 2.8541111018406), abs=1e-10
+    )
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 0.5, 1, 2])

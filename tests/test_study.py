@@ -79,6 +79,7 @@ def test_results_do_not_depend_on_the_size_of_the_parts(monkeypatch):
     whole = results(**settings)
     monkeypatch.setattr(run, "_NUMBERS_PER_PART", 2**17)
     for first, second in zip(whole, results(**settings), strict=True):
+        assert first.pop("method") == second.pop("method")
         assert first == pytest.approx(second, rel=1e-12)
 
 

@@ -54,7 +54,9 @@ def test_toys_are_smooth_in_a_traced_epsilon_and_trace_once():
             jax.random.key(1), model(VALUES, ERRORS, epsilon), 0.0, 500
         ).mean()
 
-    (low, _), (middle, slope), (high, _) = map(mean_ratio, (0.3 - 1e-6, 0.3, 0.3 + 1e-6))
+    (low, _), (middle, slope), (high, _) = np.array(
+        [mean_ratio(0.3 + step) for step in (-1e-6, 0, 1e-6)]
+    )
     assert slope == pytest.approx((high - low) / 2e-6, rel=1e-5)
     assert middle == pytest.approx(
         dubio.toy_likelihood_ratios(1, model(VALUES, ERRORS, 0.3), 0.0, 500).mean()

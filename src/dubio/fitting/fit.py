@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from dubio.errors import Status
 from dubio.fitting.search import local_minima, lowest, polish
+from dubio.model.checks import checked_mu
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
 from dubio.model.likelihood import Standardised, Terms, deviance, standardise
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
-from dubio.numerics.precision import Array, evaluate
+from dubio.numerics.precision import Array
 
 
 class HasStatus:
@@ -45,7 +46,7 @@ def fit(model: Independent) -> Fit:
 def likelihood_ratio(model: Independent, mu: Any) -> Array:
     """Return q(mu) = 2 ln[L(best fit) / L(mu)] ≥ 0. `mu` broadcasts against the batch axes."""
     best = fit(model).mu
-    model, mu, best = with_arguments(model, mu=mu, best=best)
+    model, mu, best = with_arguments(model, mu=checked_mu(mu), best=best)
     block = rows_within(2**13 if on_cpu() else 2**22, model.size)
     return over_batch(_ratio, mu.shape, (model, mu, best), block=block, blocks_per_call=4)
 

@@ -60,6 +60,7 @@ def calibrate(
     left = jnp.clip(jnp.searchsorted(knots, points, side="right") - 1, 0, len(knots) - 2)
     gaps = knots[left + 1] - knots[left]
     fraction = jnp.clip((points - knots[left]) / jnp.where(gaps > 0, gaps, jnp.inf), 0, 1)
+    has_length = lengths > 1e-4 * gaps[:-1]  # between repeated points, a slope is only rounding
 
     tail = jnp.minimum(cl, 1 - cl)
     pilot = _PILOT_TAIL / tail
@@ -75,7 +76,7 @@ def calibrate(
         rise = jnp.abs(jnp.diff(surplus))
         crosses = (surplus[:-1] <= 0) != (surplus[1:] <= 0)
         is_close = jnp.abs(surplus) < margin
-        is_open = crosses | ((is_close[:-1] | is_close[1:]) & (lengths > 0))
+        is_open = crosses | ((is_close[:-1] | is_close[1:]) & has_length)
         errors = jnp.maximum(margin[:-1], margin[1:]) / _SIGMAS * lengths / rise
         depth = -jnp.minimum(surplus[:-1], surplus[1:])
         inside = jnp.where(crosses, depth / rise, depth >= 0)
@@ -162,7 +163,8 @@ def _threshold(
     F₂(F₁⁻¹(cl)) of the first. Histograms of √q keep the memory fixed.
     """
     block = 392 if on_cpu() else rows_within(2**19, model.size)
-    first, last = (jnp.ceil(x / block).astype(jnp.uint32) for x in (earlier, toys))
+    first = jnp.round(earlier / block).astype(jnp.uint32)
+    last = jnp.maximum(jnp.ceil(toys / block).astype(jnp.uint32), first + 1)
     rows = jnp.arange(levels)[:, None]
 
     def add_block(index: Array, counts: Array) -> Array:

@@ -143,6 +143,7 @@ def _calibrated(
     model: Independent, cl: Array, precision: Array, words: Array, levels: int
 ) -> Interval:
     model, cl = _not_differentiable((model, cl))
+    model = _in_order(model)
     are_valid = _is_calibratable(cl) & _is_precision(precision)
     standard = drawable(_with_settings_checked(standardise(model), are_valid))
     best, landmarks = survey(standard)
@@ -159,6 +160,13 @@ def _calibrated(
     return dataclasses.replace(
         result, status=downgrade(result.status, found.is_precise, Status.IMPRECISE)
     )
+
+
+def _in_order(model: Independent) -> Independent:
+    """Sort the measurements, so that which variates each one gets does not depend on their order."""
+    keys = (*jax.tree.leaves(model.eoe), model.errors, model.values, ~model.mask)
+    order = jnp.lexsort(jnp.broadcast_arrays(*keys))
+    return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, model)
 
 
 def _assembled(

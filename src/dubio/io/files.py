@@ -5,7 +5,7 @@ from importlib.resources.abc import Traversable
 from os import PathLike
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from dubio.errors import InputError
 
@@ -34,7 +34,4 @@ def read_text(source: str | PathLike[str]) -> str:
         raise InputError(f"{source}: {problem.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise InputError(f"{source}: not a text file; save it as UTF-8")
-    return str(text)
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""

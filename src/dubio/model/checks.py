@@ -1,11 +1,12 @@
 """Checks on concrete input, made once at the edge."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.numerics.precision import Array, is_traced
+from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 
 
 def require(name: str, numbers: Array, is_valid: Array, remedy: str) -> None:
@@ -21,6 +22,14 @@ def require(name: str, numbers: Array, is_valid: Array, remedy: str) -> None:
 def require_choice(name: str, choice: object, choices: Collection[str]) -> None:
     if not isinstance(choice, str) or choice not in choices:
         raise InputError(f"{name} is {choice!r}; choose from {', '.join(choices)}")
+
+
+def checked_mu(mu: Any) -> Array:
+    """Return mu as floats. One bad entry among several is left to give NaN."""
+    mu = as_floats("mu", mu)
+    if mu.ndim == 0:
+        require("mu", mu, namespace(mu).isfinite(mu), "give a finite value")
+    return mu
 
 
 def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.errors import Status
+from dubio.model.checks import checked_mu
 from dubio.model.gamma import ErrorOnError, log_gamma_ratio
 from dubio.model.independent import Independent, input_status, nan_unless_converged, with_arguments
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
@@ -188,7 +189,7 @@ def log_likelihood(model: Independent, mu: Any) -> Array:
 
     `mu` broadcasts against the batch axes. An invalid row gives NaN.
     """
-    model, mu = with_arguments(model, mu=mu)
+    model, mu = with_arguments(model, mu=checked_mu(mu))
     block = rows_within(2**13 if on_cpu() else 2**22, model.size)
     return over_batch(_log_likelihood, mu.shape, (model, mu), block=block, blocks_per_call=4)
 

@@ -11,12 +11,12 @@ import numpy as np
 from dubio.errors import InputError, Status
 from dubio.fitting.fit import floored
 from dubio.fitting.search import polish, race
-from dubio.model.checks import require, require_choice
+from dubio.model.checks import checked_mu, require, require_choice
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
 from dubio.model.likelihood import Standardised, Terms, make_terms, product_deviance, standardise
 from dubio.numerics.batching import Kernel, each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.elementary import computed_once
-from dubio.numerics.precision import Array, deliver, is_traced, namespace
+from dubio.numerics.precision import Array, is_traced, namespace
 from dubio.toys.variates import MAX_EPSILON, draw, key_words
 
 ENSEMBLES = ("cowan", "dagostini")
@@ -126,8 +126,7 @@ def over_toys(
     checked_count("first + n", first + n, 1)
     with_arguments(model)
     require_drawable(model)
-    model, mu = with_arguments(model, mu=mu)
-    require("mu", mu, namespace(mu).isfinite(mu) | (mu.ndim > 0), "give a finite true value")
+    model, mu = with_arguments(model, mu=checked_mu(mu))
     words = key_words(key)
     toys = block_size(model.size)
     starts = np.arange(first, first + n, toys, dtype=np.uint32)

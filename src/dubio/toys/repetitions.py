@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dubio.errors import InputError
+from dubio.model.checks import checked_mu
 from dubio.model.independent import Independent, with_arguments
 from dubio.numerics.precision import Array, evaluate, is_traced
 from dubio.toys.ensembles import checked_count
@@ -23,7 +24,7 @@ def simulate_repetitions(key: Any, model: Independent, mu: Any, n: int) -> Indep
     Each quotes the standard error of that mean. The toys follow Cowan's ensemble of `simulate`,
     which is the paper's correspondence. The model needs one whole number of repetitions.
     """
-    model, mu = with_arguments(model, mu=mu)
+    model, mu = with_arguments(model, mu=checked_mu(mu))
     if is_traced(model.eoe):
         raise InputError("the number of repetitions sets a shape, so it cannot be traced")
     counts = np.asarray(model.eoe.repetitions)

@@ -88,7 +88,7 @@ def _normal_pair(high: Array, low: Array, dtype: Any) -> tuple[Array, Array]:
     def real(bits: Array) -> Array:
         return lax.bitcast_convert_type(bits, jnp.int32).astype(dtype)
 
-    uniform = (real(high >> 1) + (real((high & 1) << 8 | low >> 24) + 0.5) / 2**9) / 2**31
+    uniform = (real(high >> 1) + (real((high & 1) << 8 | low >> 24) + 0.5) / 2**9) / 2.0**31
     radius = jnp.sqrt(-2 * log(uniform))
     turn = (real(low & 0xFFFFFF) + 0.5) / 2**22 - 2
     angle, sign = jnp.abs(turn) - 1, jnp.sign(turn)  # in quarter turns

@@ -1,0 +1,57 @@
+"""Coverage in percent, for errors spread evenly from 1 to 2."""
+
+import numpy as np
+from timing import print_header, print_row
+
+import dubio
+from dubio.study import run
+from dubio.study.config import Study
+
+LEVELS, EPSILONS, SIZES = [0.6827, 0.9545], [0.2, 0.5, 1.0], [2, 5, 10]
+
+
+def by_study(method: str, ensemble: str, toys: int) -> None:
+    print(f"\n{method} in the {ensemble} ensemble, {toys:,} experiments, at 68.27 / 95.45")
+    print_header("N", *(f"ε = {x:g}" for x in EPSILONS), "failed")
+    for size in SIZES:
+        errors = np.linspace(1, 2, size).tolist()
+        study = Study(
+            errors=errors,
+            epsilon=EPSILONS,
+            ensemble=ensemble,
+            methods=[method],
+            cl=LEVELS,
+            toys=toys,
+            seed=size,
+        )
+        rows = run.run_study(study)
+        coverages = np.reshape([100 * row["coverage"] for row in rows], (-1, 2))
+        print_row(
+            size, *(f"{x:.1f} / {y:.1f}" for x, y in coverages), sum(row["failed"] for row in rows)
+        )
+
+
+def by_whole_intervals(count: int) -> None:
+    """A study only tests the true value. This builds each experiment's interval, with its own key."""
+    print(f"\n`interval` itself at 68.27, ε = 0.5, precision 0.05, {count:,} experiments")
+    print_header("N", "coverage")
+    law = dubio.ErrorOnError.from_epsilon(0.5)
+    for size in SIZES:
+        toys = dubio.simulate(
+            size, dubio.independent(np.zeros(size), np.linspace(1, 2, size), law), 0.0, count
+        )
+        covered = 0
+        for first in range(0, count, 20):
+            part = dubio.independent(
+                toys.values[first : first + 20], toys.errors[first : first + 20], law
+            )
+            pieces = dubio.interval(part, key=100 + first, precision=0.05).pieces
+            covered += np.sum((pieces[..., 0] <= 0) & (pieces[..., 1] >= 0))
+        print_row(size, f"{100 * covered / count:.1f} ± {46.5 / count**0.5:.1f}")
+
+
+if __name__ == "__main__":
+    run.WIDTH_EXPERIMENTS = 2  # widths are not reported here
+    by_study("toys", "cowan", 100_000)
+    by_study("posterior", "dagostini", 50_000)
+    by_whole_intervals(8000)
