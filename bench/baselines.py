@@ -61,17 +61,18 @@ def iminuit_ratios(errors, epsilon, count):
     from iminuit import Minuit
 
     shape, rng = 0.25 / epsilon**2, np.random.default_rng(0)
-    ratios = np.empty(count)
-    for toy in range(count):
+
+    def one():
         y, tightness = rng.normal(0, errors), 0.5 / (errors**2 * rng.gamma(shape, size=errors.size))
 
-        def deviance(mu, y=y, tightness=tightness):
+        def deviance(mu):
             return (2 * shape + 1) * np.log1p(tightness * (y - mu) ** 2).sum()
 
         minuit = Minuit(deviance, mu=np.average(y, weights=tightness))
         minuit.strategy = 0
-        ratios[toy] = deviance(0.0) - minuit.migrad().fval
-    return ratios
+        return deviance(0.0) - minuit.migrad().fval
+
+    return np.array([one() for _ in range(count)])
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -32,7 +32,7 @@ def by_study(method: str, ensemble: str, toys: int) -> None:
 
 
 def by_whole_intervals(count: int) -> None:
-    """A study only tests the true value. This builds each experiment's interval, with its own key."""
+    """A study only tests the true value. This builds each experiment's whole interval."""
     print(f"\n`interval` itself at 68.27, ε = 0.5, precision 0.05, {count:,} experiments")
     print_header("N", "coverage")
     law = dubio.ErrorOnError.from_epsilon(0.5)

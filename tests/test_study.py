@@ -21,14 +21,14 @@ def _few_widths(monkeypatch):
 def test_one_measurement_has_known_coverage_and_width():
     wilks = np.sqrt(2 * np.expm1(stats.chi2.ppf(0.9, 1) * np.array([1, 1.75]) / 3))
     exact = stats.t.ppf(0.95, 2)
-    reach = dict(
-        weighted_mean=1.644854,
-        pdg=1.644854,
-        wilks=wilks[0],
-        bartlett=wilks[1],
-        posterior=exact,
-        toys=exact,
-    )
+    reach = {
+        "weighted_mean": 1.644854,
+        "pdg": 1.644854,
+        "wilks": wilks[0],
+        "bartlett": wilks[1],
+        "posterior": exact,
+        "toys": exact,
+    }
     errors = dubio.simulate(1, dubio.independent([0], 2, dubio.ErrorOnError(1, 1)), 0, 15).errors
     for row in results(errors=[2.0], epsilon=0.5, cl=0.9, toys=20_000):
         half_width = reach.pop(row["method"])
@@ -75,7 +75,14 @@ def test_the_assumed_epsilon_is_what_the_methods_use():
 
 
 def test_results_do_not_depend_on_the_size_of_the_parts(monkeypatch):
-    settings = dict(errors=[2.0], shape=1.3, rate=0.6, cl=0.9, methods=["wilks", "toys"], toys=3000)
+    settings = {
+        "errors": [2.0],
+        "shape": 1.3,
+        "rate": 0.6,
+        "cl": 0.9,
+        "methods": ["wilks", "toys"],
+        "toys": 3000,
+    }
     whole = results(**settings)
     monkeypatch.setattr(run, "_NUMBERS_PER_PART", 2**17)
     for first, second in zip(whole, results(**settings), strict=True):

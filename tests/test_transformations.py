@@ -135,5 +135,8 @@ def test_new_values_and_batch_sizes_compile_nothing(caplog):
 
 
 def test_importing_changes_no_setting():
-    program = "import jax; old = dict(jax.config.values); from dubio import *; assert old == jax.config.values"
+    program = (
+        "import jax; old = dict(jax.config.values); from dubio import *;"
+        "assert old == jax.config.values"
+    )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -36,7 +36,7 @@ class CredibleInterval(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Posterior(HasStatus):
-    """A mean that does not exist is NaN. A `std` or an inflation that does not exist is infinite."""
+    """Where they do not exist, the mean is NaN, and `std` and the inflation are infinite."""
 
     mean: Array
     std: Array
@@ -90,7 +90,7 @@ class _Density(NamedTuple):
     mode: Array
     least_deviance: Array
 
-    def __call__(self, anchor: Array, offset: Array) -> Array:
+    def at(self, anchor: Array, offset: Array) -> Array:
         return jnp.exp((self.least_deviance - deviance(self.terms, anchor, offset)) / 2)[None]
 
     def with_moments(self, anchor: Array, offset: Array) -> Array:
@@ -98,7 +98,7 @@ class _Density(NamedTuple):
         inflation = jnp.sqrt(1 + doubt * precision * (values - anchor[None] - offset[None]) ** 2)
         x = (anchor - self.mode + offset)[None]
         factors = jnp.concatenate([jnp.ones_like(x), x, x**2, inflation])
-        return computed_once(self(anchor, offset)) * factors
+        return computed_once(self.at(anchor, offset)) * factors
 
 
 @each_row
@@ -199,4 +199,4 @@ def _quantiles(
 
 def _surplus(t: Array, problem: tuple[_Density, Panels, Array, Array]) -> Array:
     density, panels, wanted, mass = problem
-    return (integrate(density, panels._replace(high=t)).integrals[0] - wanted) / mass
+    return (integrate(density.at, panels._replace(high=t)).integrals[0] - wanted) / mass

@@ -67,7 +67,8 @@ def refine(
     left, right = landmarks.spans(reach)
     zeros = jnp.zeros_like(left)
     first = Panels(
-        *(jnp.tile(x, 2) for x in landmarks),
+        jnp.tile(landmarks.anchors, 2),
+        jnp.tile(landmarks.widths, 2),
         jnp.concatenate([left, zeros]),
         jnp.concatenate([zeros, right]),
     )

@@ -1,4 +1,4 @@
-"""Keep traced and compiled code between runs, which takes seconds off each. It holds no user data."""
+"""Keep traced and compiled code between runs, to save seconds. It holds none of the data."""
 
 import contextlib
 import hashlib
@@ -27,7 +27,7 @@ def enable() -> None:
 
 
 def stored(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Do as `jax.jit` for a function of plain arrays, but store the trace, which JAX's cache does not."""
+    """Do as `jax.jit` for a function of plain arrays, but store the trace too, as JAX does not."""
 
     def call(*arrays: Any) -> Any:
         name = f"{function.__name__}-{_fingerprint(arrays)}.trace"

@@ -60,7 +60,7 @@ def pdg_average(
     """Return the average of the Review of Particle Physics. Both errors are given as positive.
 
     A measurement's working error runs linearly from its lower to its upper error as the mean moves
-    across its error bar. The scale factor uses only working errors below 3√N times that of the mean.
+    across its error bar. The scale factor uses only working errors below 3√N times the mean's.
     """
     lower_errors = upper_errors if lower_errors is None else lower_errors
     return _over_rows(

@@ -49,7 +49,7 @@ def calibrate(
     levels: int,
 ) -> Calibration:
     """Return thresholds that fix each end to `precision` times half the interval's length."""
-    # q(μ_true) is below the deviance there, whose law is free of the errors: Chernoff's bound on it.
+    # q(μ_true) is below the deviance there, whose law is free of the errors. This bounds its tail.
     spread = 1 + 2 * model.eoe.epsilon_squared.max()
     ceiling = 4 * spread * (model.mask.sum() * jnp.log(2.0) - jnp.log1p(-cl))
     reach = reach_to(profile, landmarks, ceiling)
@@ -157,7 +157,7 @@ def _threshold(
     toys: Array,
     levels: int,
 ) -> tuple[Array, Array, Array]:
-    """Add toys to the `earlier` ones, up to `toys`. Return their threshold, its error, and the total.
+    """Draw toys from `earlier` up to `toys`. Return their threshold, its error, and the total.
 
     With F₁ and F₂ the laws of the two levels, the fast double bootstrap puts it at the level
     F₂(F₁⁻¹(cl)) of the first. Histograms of √q keep the memory fixed.

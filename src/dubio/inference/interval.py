@@ -89,7 +89,7 @@ def calibrated_interval(
 def require_calibratable(model: Independent, cl: Array) -> None:
     with_arguments(model)
     require_drawable(model)
-    remedy = f"toys calibrate levels from {SMALLEST_CALIBRATED_TAIL:g} to {1 - SMALLEST_CALIBRATED_TAIL:g}"
+    remedy = f"toys calibrate levels up to {1 - SMALLEST_CALIBRATED_TAIL:g}, and as close to zero"
     require("cl", cl, _is_calibratable(cl), remedy)
     if model.size > MAX_CALIBRATED_SIZE:
         raise InputError(
@@ -163,7 +163,7 @@ def _calibrated(
 
 
 def _in_order(model: Independent) -> Independent:
-    """Sort the measurements, so that which variates each one gets does not depend on their order."""
+    """Sort the measurements, so that the variates they get do not depend on their order."""
     keys = (*jax.tree.leaves(model.eoe), model.errors, model.values, ~model.mask)
     order = jnp.lexsort(jnp.broadcast_arrays(*keys))
     return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, model)
@@ -175,5 +175,6 @@ def _assembled(
     ends = ends * unit
     status = downgrade(status, jnp.isfinite(ends).all(), Status.NOT_FINITE)
     pieces = jnp.where(np.arange(len(ends)) < count, ends, jnp.nan).reshape(-1, 2)
-    numbers = (best * unit, ends[0], ends[-1], pieces, error * unit)
-    return Interval(*(nan_unless_converged(status, x) for x in numbers), status=status)
+    found = Interval(best * unit, ends[0], ends[-1], pieces, error * unit, status)
+    masked = jax.tree.map(lambda x: nan_unless_converged(status, x), found)
+    return dataclasses.replace(masked, status=status)

@@ -71,9 +71,9 @@ def _error_columns(table: Table, doubt: str | None) -> list[str]:
     known = _TEXT_COLUMNS + _NUMBER_COLUMNS
     if unknown := [name for name in table.columns if name not in known]:
         raise InputError(
-            f"{table.header_place}: unknown column {unknown[0]!r}; the columns are {', '.join(known)}"
+            f"{table.header_place}: unknown column {unknown[0]!r}; choose from {', '.join(known)}"
         )
-    columns = [name for name in ("error", "stat", "syst") if name in table.columns]
+    columns: list[str] = [name for name in ("error", "stat", "syst") if name in table.columns]
     if "value" not in table.columns or columns not in (["error"], ["stat", "syst"]):
         raise InputError(
             f'{table.header_place}: give "value" with "error", or with "stat" and "syst"'

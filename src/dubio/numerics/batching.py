@@ -126,7 +126,7 @@ def _padded(rows: Any, start: int, size: int) -> Any:
     return jax.tree.map(take, rows)
 
 
-def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
+def _in_threads(call: functools.partial[Any], rows: Any, count: int, per_call: int) -> Any:
     def run(start: int) -> Any:
         with float64_scope():
             return jax.tree.map(np.asarray, call(_padded(rows, start, per_call)))
@@ -134,7 +134,9 @@ def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
     if count <= per_call:
         return run(0)
     with float64_scope():
-        shapes = call.func.eval_shape(*call.args, _padded(rows, 0, per_call))
+        shapes = jax.eval_shape(
+            functools.partial(_traced_blocks, *call.args), _padded(rows, 0, per_call)
+        )
     result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
 
     def fill(start: int) -> None:

@@ -32,7 +32,7 @@ def as_floats(name: str, numbers: Any) -> Array:
         if np.iscomplexobj(numbers):
             raise TypeError("they are complex")
         if np.ma.isMaskedArray(numbers):
-            return numbers.astype(float).filled(np.nan)
+            return np.ma.filled(numbers.astype(float), np.nan)
         return np.array(numbers, float)
     except (TypeError, ValueError) as problem:
         raise InputError(f"{name} must be real numbers: {problem}") from None

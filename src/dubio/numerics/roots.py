@@ -16,7 +16,7 @@ Equation = Callable[[Array, Any], Array]
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def implicit_root(equation: Equation, root: Array, parameters: Any) -> Array:
-    """Return `root`, which solves `equation(root, parameters) = 0` elementwise, with derivatives."""
+    """Give derivatives to a `root` that solves `equation(root, parameters) = 0` elementwise."""
     return root
 
 

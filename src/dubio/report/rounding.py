@@ -19,8 +19,8 @@ def common_exponent(value: float, error: float) -> int:
 def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> str:
     """Return a value with its errors, in units of 10^exponent.
 
-    Errors within 10% of each other are averaged. Each keeps two digits if it begins with 100 to 354,
-    and else one. The value follows the finer error.
+    Errors within 10% of each other are averaged. Each keeps two digits if it begins with 100 to
+    354, and else one. The value follows the finer error.
 
     >>> with_errors(348.03, 29.8, 48.0)
     '348 +50 −30'

@@ -49,14 +49,11 @@ def combination_text(report: dict[str, Any]) -> Group:
     law = f"ε = {epsilon:g}" if isinstance(epsilon, float) else "each row's ε"
     count = len(report["measurements"])
     result = _result(headline, exponent)
+    level = f"{100 * report['cl']:g}%"
     lines = [
         Text(f"({result}) × 10^{exponent}" if exponent else result, style="bold"),
-        plain(
-            f"{report['source']}: {count} measurement{'s' * (count > 1)}, {law} on the total errors."
-        ),
-        Text(
-            f"Best fit, and {100 * report['cl']:g}% interval calibrated by toys in Cowan's ensemble."
-        ),
+        plain(f"{report['source']}: N = {count}, {law} on the total errors."),
+        Text(f"Best fit, and {level} interval calibrated by toys in Cowan's ensemble."),
     ]
     if len(headline["pieces"]) > 1:
         lines.append(
@@ -108,8 +105,8 @@ def study_text(report: dict[str, Any]) -> Group:
         columns["Failed"] = [str(row["failed"]) for row in results]
     ensemble = {"cowan": "Cowan's", "dagostini": "D'Agostini's"}[settings["ensemble"]]
     heading = (
-        f"{settings['toys']:,} experiments a row in {ensemble} ensemble, N = {len(settings['errors'])}, "
-        f"total errors doubted.{'' if failed else ' No fit failed.'}"
+        f"{settings['toys']:,} experiments a row in {ensemble} ensemble, "
+        f"N = {len(settings['errors'])}, total errors doubted.{'' if failed else ' No fit failed.'}"
     )
     return Group(Text(heading), "", _table(columns, zip(*columns.values(), strict=True)))
 

@@ -32,6 +32,6 @@ def bootstrap_ratios(
         borrowed = jnp.roll(variates[0], 1, 1), jnp.roll(variates[1], 1, 1)
         estimated = true_errors(terms, jnp.zeros(()))
         second = toy_terms(model, *experiments(model, estimated, computed_once(borrowed), "cowan"))
-        joined = (lax.concatenate(pair, 1) for pair in zip(terms[:2], second[:2], strict=True))
-        terms = computed_once(Terms(*joined, doubt=terms.doubt))
+        values, precision = (lax.concatenate([terms[i], second[i]], 1) for i in (0, 1))
+        terms = computed_once(Terms(values, precision, terms.doubt))
     return fit_toys(terms)[1].reshape(levels, -1)

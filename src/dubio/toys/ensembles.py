@@ -1,6 +1,7 @@
 """Pseudo-experiments in Cowan's and D'Agostini's ensembles, and their likelihood ratios."""
 
 import dataclasses
+import math
 import operator
 from typing import Any
 
@@ -129,6 +130,8 @@ def over_toys(
     model, mu = with_arguments(model, mu=checked_mu(mu))
     words = key_words(key)
     toys = block_size(model.size)
+    if mu.size > 1:  # a few toys for each of many rows must not cost a whole block each
+        toys = min(toys, 4 ** math.ceil(math.log(max(n, 16), 4)))
     starts = np.arange(first, first + n, toys, dtype=np.uint32)
     batch = (*mu.shape, len(starts))
     xp = namespace(model, mu, words)
@@ -144,7 +147,7 @@ def over_toys(
         batch,
         rows,
         block=1,
-        blocks_per_call=16 if on_cpu() else 1,
+        blocks_per_call=16 if on_cpu() or mu.size > 1 else 1,
         toys=toys,
         ensemble=ensemble,
     )

@@ -1,8 +1,8 @@
 """Normal and gamma variates that depend only on the key, the toy's index and the measurement.
 
-One Philox call gives 64 bits, and Box-Muller turns them into two normal variates. The second becomes
-a gamma variate through its inverse distribution function, written as one series in the variate and
-in ε. There is no rejection loop, ε may be traced, and the draws are smooth in it.
+One Philox call gives 64 bits, and Box-Muller turns them into two normal variates. The second
+becomes a gamma variate through its inverse distribution function, written as one series in the
+variate and in ε. There is no rejection loop, ε may be traced, and the draws are smooth in it.
 """
 
 import functools
@@ -66,7 +66,7 @@ def draw(words: Array, indices: Array, size: int, epsilon: Array) -> tuple[Array
 
 
 def log_gamma_quantile(normal: Array, epsilon: Array) -> Array:
-    """Return ln ω, where ω is to the gamma law of mean 1 what `normal` is to the standard normal."""
+    """Return ln ω, for the quantile ω of the gamma law of mean 1 that matches a normal variate."""
     x = _epsilon_coordinate(epsilon)[None]
 
     def clenshaw(sums: Any, row: Array) -> Any:
@@ -103,7 +103,7 @@ def _quarter_turn_series() -> tuple[list[float], list[float]]:
 
     def series(function: Any) -> list[float]:
         fitted = Chebyshev.interpolate(lambda square: function(np.sqrt(square)), 7, domain=(0, 1))
-        return fitted.convert(kind=Polynomial).coef.tolist()
+        return fitted.convert(kind=Polynomial).coef.real.tolist()
 
     return series(lambda x: np.sin(np.pi * x / 2) / x), series(lambda x: np.cos(np.pi * x / 2))
 
