@@ -69,7 +69,7 @@ def iminuit_ratios(errors, epsilon, count):
             return (2 * shape + 1) * np.log1p(tightness * (y - mu) ** 2).sum()
 
         minuit = Minuit(deviance, mu=np.average(y, weights=tightness))
-        minuit.strategy = 0
+        minuit.strategy, minuit.print_level = 0, -1
         return deviance(0.0) - minuit.migrad().fval
 
     return np.array([one() for _ in range(count)])

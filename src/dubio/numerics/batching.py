@@ -126,23 +126,18 @@ def _padded(rows: Any, start: int, size: int) -> Any:
     return jax.tree.map(take, rows)
 
 
-def _in_threads(call: functools.partial[Any], rows: Any, count: int, per_call: int) -> Any:
+def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
     def run(start: int) -> Any:
         with float64_scope():
             return jax.tree.map(np.asarray, call(_padded(rows, start, per_call)))
 
     if count <= per_call:
         return run(0)
-    with float64_scope():
-        shapes = jax.eval_shape(
-            functools.partial(_traced_blocks, *call.args), _padded(rows, 0, per_call)
-        )
-    result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), shapes)
-
-    def fill(start: int) -> None:
-        for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(run(start)), strict=True):
-            whole[start : start + per_call] = part[: count - start]
-
+    starts, result = range(0, count, per_call), None
     with ThreadPoolExecutor(core_count() if on_cpu() else 2) as pool:
-        list(pool.map(fill, range(0, count, per_call)))
+        for start, parts in zip(starts, pool.map(run, starts), strict=True):
+            if result is None:
+                result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), parts)
+            for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(parts), strict=True):
+                whole[start : start + per_call] = part[: count - start]
     return result
