@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dubio.model.likelihood import Terms, derivatives, product_deviance
@@ -17,6 +18,7 @@ _SAFE_DAMPING = 0.55
 # The race clips its float32 copy of the data to this range, where no square overflows.
 _RACE_RANGE = 1e9
 _RACE_STEPS = 3
+_RUNNERS = 32
 
 
 def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
@@ -83,15 +85,26 @@ def race(terms: Terms) -> Array:
     from float32, so that a start on a very precise measurement stays exactly on it.
     """
     terms = lax.stop_gradient(terms)
-    rough = Terms(
-        jnp.clip(terms.values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32),
-        jnp.minimum(terms.precision, _RACE_RANGE**2).astype(jnp.float32),
-        terms.doubt.astype(jnp.float32),
-    )
-    mu = lax.fori_loop(0, _RACE_STEPS, lambda _, mu: mu + descent_step(rough, mu), rough.values)
-    moves = jnp.where(jnp.isfinite(mu), mu - rough.values, 0.0)
-    candidates = computed_once(terms.values + moves.astype(terms.values.dtype))
+    starts = terms.values if len(terms.values) <= _RUNNERS else _heat_winners(terms)
+
+    def rounded(values: Array) -> Array:
+        return jnp.clip(values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32)
+
+    precision = jnp.minimum(terms.precision, _RACE_RANGE**2).astype(jnp.float32)
+    rough = Terms(rounded(terms.values), precision, terms.doubt.astype(jnp.float32))
+    mu = lax.fori_loop(0, _RACE_STEPS, lambda _, mu: mu + descent_step(rough, mu), rounded(starts))
+    moves = jnp.where(jnp.isfinite(mu), mu - rounded(starts), 0.0)
+    candidates = computed_once(starts + moves.astype(starts.dtype))
     return lowest(candidates, product_deviance(terms, candidates))
+
+
+def _heat_winners(terms: Terms) -> Array:
+    """Deal many measurements into heats, and return the one with the least deviance in each."""
+    rounds = -(-len(terms.values) // _RUNNERS)
+    places = np.arange(rounds * _RUNNERS).reshape(rounds, _RUNNERS) % len(terms.values)
+    return computed_once(
+        lowest(terms.values[places], product_deviance(terms, terms.values)[places])
+    )
 
 
 def polish(terms: Terms, start: Array, *, final_step: bool = False) -> tuple[Array, Array]:
