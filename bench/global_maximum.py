@@ -2,7 +2,7 @@
 
 import numba
 import numpy as np
-from baselines import climb, compiled, inverse_likelihood
+from baselines import climb
 from timing import design, print_header, print_row
 
 import dubio
@@ -10,19 +10,27 @@ import dubio
 STARTS_PER_GAP = 12
 
 
-@compiled(parallel=True)
+@numba.njit
+def deviance(y, tightness, mu):
+    total = 0.0
+    for i in range(y.size):
+        total += np.log1p(tightness[i] * (y[i] - mu) ** 2)
+    return total
+
+
+@numba.njit(parallel=True)
 def brute_force_ratios(values, errors, epsilon):
     """Return q(0), climbing from every measurement and from a grid in every gap between two."""
     ratios = np.empty(len(values))
     for toy in numba.prange(len(values)):
         y, tightness = values[toy], 2 * epsilon**2 / errors[toy] ** 2
         ordered = np.sort(y)
-        least = inverse_likelihood(y, tightness, climb(y, tightness, ordered[-1]))
+        least = deviance(y, tightness, climb(y, tightness, ordered[-1]))
         for i in range(y.size - 1):
             for step in range(STARTS_PER_GAP):
                 start = ordered[i] + (ordered[i + 1] - ordered[i]) * step / STARTS_PER_GAP
-                least = min(least, inverse_likelihood(y, tightness, climb(y, tightness, start)))
-        ratios[toy] = (1 + 0.5 / epsilon**2) * np.log(inverse_likelihood(y, tightness, 0.0) / least)
+                least = min(least, deviance(y, tightness, climb(y, tightness, start)))
+        ratios[toy] = (1 + 0.5 / epsilon**2) * (deviance(y, tightness, 0.0) - least)
     return ratios
 
 
@@ -44,6 +52,7 @@ def main() -> None:
         (10, 1, 200_000),
         (10, 4, 200_000),
         (30, 4, 50_000),
+        (60, 4, 20_000),
     ]:
         cells, fit_misses, invalid = [], 0, 0
         for epsilon in epsilons:

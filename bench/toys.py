@@ -12,6 +12,7 @@ import numpy as np
 from timing import design, print_header, print_row, warm_seconds
 
 import dubio
+from dubio.numerics.batching import core_count
 
 CASES = [(3, 0.5), (10, 0.3), (10, 0.5), (30, 0.5), (7, 1.0), (100, 0.2)]
 
@@ -21,14 +22,14 @@ def compare(size: int, epsilon: float, with_iminuit: bool) -> None:
 
     model, key = design(size, epsilon), jax.random.key(1)
     errors = np.array(model.errors)
-    scale = 1 if jax.default_backend() == "cpu" else 32
-    count = int(scale * 2**23 / size / max(1, size / 20))
+    scale = max(core_count() // 2, 1) if jax.default_backend() == "cpu" else 32
+    count = int(2**23 / size / max(1, size / 20))
     inside = jax.jit(dubio.toy_likelihood_ratios, static_argnums=3)
     runs = {
-        "dubio": (partial(dubio.toy_likelihood_ratios, key, model, 0.0), count),
-        "jit": (partial(inside, key, model, 0.0), count),
-        "numba": (partial(baselines.numba_ratios, errors, epsilon), count // 2),
-        "vmap": (partial(baselines.vmap_ratios, errors, epsilon), count // 32),
+        "dubio": (partial(dubio.toy_likelihood_ratios, key, model, 0.0), count * scale),
+        "jit": (partial(inside, key, model, 0.0), count * scale),
+        "numba": (partial(baselines.numba_ratios, errors, epsilon), count * core_count() // 4),
+        "vmap": (partial(baselines.vmap_ratios, errors, epsilon), count * scale // 32),
     }
     if with_iminuit:
         runs["iminuit"] = (partial(baselines.iminuit_ratios, errors, epsilon), 1000)

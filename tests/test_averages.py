@@ -30,7 +30,8 @@ def test_the_neutron_lifetime_of_the_review_with_its_asymmetric_errors():
 
 
 def test_one_measurement_within_the_cut_is_never_scaled():
-    assert dubio.pdg_average([0, 100], [0.1, 5]).scale_factor == 1
+    average = dubio.pdg_average([0, 100], [0.1, 5])
+    assert (average.scale_factor, average.within_cut) == (1, 1)
 
 
 def test_a_ragged_batch_with_a_bad_row():

@@ -57,6 +57,23 @@ def test_moments_are_those_of_the_densities(shape, rate):
         assert moments == pytest.approx([1, mean, variance + mean**2], rel=1e-6)
 
 
+@pytest.mark.parametrize("epsilon", [0.2, 0.1, 1e-4, 1e-8])
+def test_the_density_keeps_its_digits_at_small_epsilon(epsilon):
+    omega = 1 + epsilon
+    with mpmath.workdps(60):
+        k = 1 / (4 * mpmath.mpf(epsilon) ** 2)
+        expected = float(k**k * omega ** (k - 1) * mpmath.exp(-k * omega) / mpmath.gamma(k))
+    assert ErrorOnError.from_epsilon(epsilon).omega_density(omega) == pytest.approx(
+        expected, rel=1e-7
+    )
+
+
+def test_densities_at_their_edges():
+    assert list(ErrorOnError(1, 2).omega_density([-1, 0, np.inf])) == [0, 2, 0]
+    assert list(ErrorOnError(1, 1).ratio_density([0, 1e-120, np.inf])) == [0, 0, 0]
+    assert list(ErrorOnError.from_epsilon(0).ratio_density([1, 1.1])) == [np.inf, 0]
+
+
 def test_the_quoted_variance_is_a_scaled_chi_squared():
     w = np.array([0.1, 2.0, 9.0])
     expected = stats.chi2.pdf(w, 4, scale=2.5 / 4)

@@ -101,6 +101,42 @@ def test_the_stated_monte_carlo_error_bounds_the_spread_over_keys():
     assert dubio.interval(model(*KAON, 0.5)).lower == found[0].lower
 
 
+@pytest.mark.parametrize(("error", "count"), [(0.0117, 1), (0.0111, 2)])
+def test_a_narrow_piece_near_the_threshold_does_not_depend_on_the_key(error, count):
+    """An independent double bootstrap puts the level at μ = 20 at 0.707 and at 0.668."""
+    for key in range(15):
+        found = dubio.interval(padded([0, 1, 2, 20], [1, 1, 1, error], 0.5), key=key)
+        assert found.converged
+        assert np.isfinite(found.pieces[:, 0]).sum() == count
+
+
+def test_a_piece_that_the_toys_cannot_decide_is_imprecise():
+    keys = range(3)
+    data = padded([0, 1, 2, 20], [1, 1, 1, 0.01133], 0.5)
+    for found in (dubio.interval(data, key=key, precision=0.05) for key in keys):
+        assert found.status == dubio.Status.IMPRECISE
+        assert found.monte_carlo_error > 15
+
+
+@pytest.mark.parametrize("distance", [1e4, 1e9, 1e11])
+def test_a_huge_chi_squared_does_not_swamp_the_likelihood_ratio(distance):
+    apart = padded([-distance, distance + 1], 1, 0)
+    assert dubio.likelihood_ratio(apart, 1.5) == pytest.approx(2, rel=1e-4)
+    for found, accuracy in (
+        (dubio.interval(apart, ONE_SIGMA, "wilks"), 1e-4),
+        (dubio.posterior(apart).interval(ONE_SIGMA), 1e-4),
+        (dubio.interval(apart, ONE_SIGMA), 0.02),
+    ):
+        assert (found.lower, found.upper) == pytest.approx(
+            0.5 + np.array([-1, 1]) / 2**0.5, abs=accuracy
+        )
+
+
+def test_wilks_at_a_tiny_level():
+    upper = dubio.interval(padded([0.0], 1, 0), 1e-9, "wilks").upper
+    assert upper == pytest.approx(1e-9 * np.sqrt(np.pi / 2), rel=1e-9, abs=0)
+
+
 def test_an_end_that_the_toys_cannot_fix_says_so():
     found = dubio.interval(padded([0.0], 1, 2), 0.99, precision=0.2)
     assert found.converged

@@ -7,6 +7,8 @@ from scipy import stats
 import dubio
 from dubio.study import run
 from dubio.study.config import Study, load_study
+from dubio.study.methods import Outcome
+from dubio.study.tally import Tally
 
 
 def results(**settings):
@@ -88,6 +90,13 @@ def test_results_do_not_depend_on_the_size_of_the_parts(monkeypatch):
     for first, second in zip(whole, results(**settings), strict=True):
         assert first.pop("method") == second.pop("method")
         assert first == pytest.approx(second, rel=1e-12)
+
+
+def test_a_failed_experiment_is_counted_and_covers_nothing():
+    tally = Tally(levels=1, scale=1.0)
+    tally.add(Outcome(np.array([0.1, np.nan, -0.1, np.nan]), np.ones((1, 4))))
+    summary = tally.summary(0)
+    assert (summary["toys"], summary["failed"], summary["coverage"]) == (4, 2, 0.5)
 
 
 def test_errors_and_epsilon_come_from_a_data_file_beside_the_study(tmp_path):

@@ -116,6 +116,11 @@ def test_a_float32_program_gets_float32_answers_in_any_units():
     )
 
 
+def test_a_large_chi_squared_in_float32():
+    found = jax.jit(lambda y: dubio.interval(model(y, 1, 0), method="wilks"))(np.array([0, 3e4]))
+    assert float(found.upper - found.lower) == pytest.approx(2**0.5, rel=0.01)
+
+
 def test_float32_that_cannot_resolve_the_errors_says_so():
     found = jax.jit(lambda y: dubio.fit(model(y, KAON[1], 0.5)))(KAON[0] + 1e6)
     assert np.isnan(found.mu)

@@ -25,7 +25,7 @@ class Status(enum.IntEnum):
 _EXPLANATIONS = {
     Status.CONVERGED: "converged",
     Status.STEP_LIMIT: "the solver ran out of steps",
-    Status.NOT_FINITE: "the numbers overflowed; check the data for a misplaced exponent",
+    Status.NOT_FINITE: "the numbers overflowed; look for a misplaced exponent, and use float64",
     Status.INVALID_INPUT: "a value, error, ε or level is not finite or is out of range",
     Status.UNRESOLVED: "float32 cannot resolve the errors; subtract an offset or enable float64",
     Status.IMPRECISE: "the toys ran out before the Monte Carlo error met its target",

@@ -18,7 +18,8 @@ from dubio.fitting.landmarks import Landmarks, survey
 from dubio.model.checks import require_probability
 from dubio.model.gamma import log_gamma_ratio
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
-from dubio.model.likelihood import Terms, deviance, log_normalisation, standardise
+from dubio.model.likelihood import Profile, deviance, log_normalisation
+from dubio.model.terms import Terms, standardise
 from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -86,17 +87,15 @@ def summarise(model: Independent, *probabilities: Any) -> tuple[dict[str, Array]
 class _Density(NamedTuple):
     """The posterior of one dataset, relative to its highest point."""
 
-    terms: Terms
-    mode: Array
-    least_deviance: Array
+    profile: Profile
 
     def at(self, anchor: Array, offset: Array) -> Array:
-        return jnp.exp((self.least_deviance - deviance(self.terms, anchor, offset)) / 2)[None]
+        return jnp.exp(-self.profile.at(anchor, offset) / 2)[None]
 
     def with_moments(self, anchor: Array, offset: Array) -> Array:
-        values, precision, doubt = (jnp.expand_dims(x, (1, 2)) for x in self.terms)
+        values, precision, doubt = (jnp.expand_dims(x, (1, 2)) for x in self.profile.terms)
         inflation = jnp.sqrt(1 + doubt * precision * (values - anchor[None] - offset[None]) ** 2)
-        x = (anchor - self.mode + offset)[None]
+        x = (anchor - self.profile.best + offset)[None]
         factors = jnp.concatenate([jnp.ones_like(x), x, x**2, inflation])
         return computed_once(self.at(anchor, offset)) * factors
 
@@ -108,7 +107,8 @@ def _summarise(model: Independent, levels: list[Array]) -> tuple[dict[str, Array
     terms, law, unit = standard.terms, standard.model.eoe, standard.unit
     best, landmarks = survey(standard)
     mode = lax.stop_gradient(best.mu)
-    density = _Density(terms, mode, lax.stop_gradient(deviance(terms, mode)))
+    density = _Density(Profile(terms, mode))
+    least_deviance = deviance(terms, mode)
     rounding = float(jnp.finfo(mode.dtype).eps)
 
     powers = jnp.array([0, 1, 2] + [1] * model.size, mode.dtype)
@@ -126,7 +126,9 @@ def _summarise(model: Independent, levels: list[Array]) -> tuple[dict[str, Array
     is_level = (probabilities > 0) & (probabilities < 1)
     probabilities = jnp.where(is_level, probabilities, 0.5)
     smallest_tail = jnp.minimum(probabilities, 1 - probabilities).min()
-    tolerance = jnp.clip(64 * rounding * (1 + density.least_deviance), _TOLERANCE, 1e-3)
+    tolerance = jnp.clip(
+        64 * rounding * (model.size + jnp.sqrt(lax.stop_gradient(least_deviance))), _TOLERANCE, 1e-3
+    )
 
     tolerances = jnp.where(exists[:_MOMENTS], tolerance, jnp.inf)
     integrand = jax.tree_util.Partial(_Density.with_moments, density)
@@ -148,7 +150,7 @@ def _summarise(model: Independent, levels: list[Array]) -> tuple[dict[str, Array
         "mean": jnp.where(exists[1], (mode + means[1]) * unit, jnp.nan),
         "std": jnp.where(exists[2], jnp.sqrt(variance) * unit, jnp.inf),
         "log_evidence": log_normalisation(standard)
-        + (jnp.log(totals[0]) + jnp.log(unit) - density.least_deviance / 2),
+        + (jnp.log(totals[0]) + jnp.log(unit) - least_deviance / 2),
         "error_inflation": jnp.where(model.mask, inflation, jnp.nan),
     }
     summary, quantiles = jax.tree.map(
@@ -194,7 +196,7 @@ def _quantiles(
     side = (targets > tails[0]).astype(int)
     beyond = jnp.where(side, 1 - probabilities, probabilities) * total
     growth = jnp.where(is_inside, 1.0, tails[side] / beyond) ** (1 / decay)
-    return jnp.where(is_inside, inside, density.mode + distances[side] * growth)
+    return jnp.where(is_inside, inside, density.profile.best + distances[side] * growth)
 
 
 def _surplus(t: Array, problem: tuple[_Density, Panels, Array, Array]) -> Array:

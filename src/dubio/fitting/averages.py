@@ -19,7 +19,7 @@ from dubio.model.independent import (
     require_errors,
     require_values,
 )
-from dubio.model.likelihood import error_unit
+from dubio.model.terms import error_unit
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root, solve
@@ -42,6 +42,7 @@ class PDGAverage(HasStatus):
     upper_error: Array  # already scaled
     lower_error: Array
     scale_factor: Array
+    within_cut: Array  # how many measurements the scale factor rests on
     status: Array
 
 
@@ -142,6 +143,7 @@ def _pdg_average(values: Array, mask: Array, upper: Array, lower: Array) -> PDGA
     mean = implicit_root(_imbalance, root, data)
     working = _working_errors(mean, values, upper, lower)
     cut = 3 * jnp.sqrt(mask.sum(-1).astype(float)) * _mean_and_error(values, working, mask)[1]
-    _, scale = _chi_squared_and_scale(values, working, mask & (working < cut[:, None]), mean)
+    is_kept = mask & (working < cut[:, None])
+    _, scale = _chi_squared_and_scale(values, working, is_kept, mean)
     errors = (scale * unit * _mean_and_error(values, side, mask)[1] for side in (upper, lower))
-    return PDGAverage(*_finished(status, mean * unit, *errors, scale))
+    return PDGAverage(*_finished(status, mean * unit, *errors, scale, is_kept.sum(-1)))

@@ -10,7 +10,8 @@ from dubio.errors import Status
 from dubio.fitting.search import local_minima, lowest, polish
 from dubio.model.checks import checked_mu
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
-from dubio.model.likelihood import Standardised, Terms, deviance, standardise
+from dubio.model.likelihood import Profile, deviance
+from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array
 
@@ -60,10 +61,6 @@ def best_fit(standard: Standardised, minima: Array) -> Fit:
     return Fit(mu, downgrade(status, is_settled, Status.STEP_LIMIT))
 
 
-def ratio_to_best(terms: Terms, mu: Array, best: Array) -> Array:
-    return floored(deviance(terms, mu) - jax.lax.broadcast_to_rank(deviance(terms, best), mu.ndim))
-
-
 def floored(ratio: Array) -> Array:
     """Return max(q, 0). The floor only removes rounding, so it leaves the derivatives alone."""
     return ratio - jax.lax.stop_gradient(jnp.minimum(ratio, 0.0))
@@ -77,4 +74,4 @@ def _fit(model: Independent) -> Fit:
 
 def _ratio(model: Independent, mu: Array, best: Array) -> Array:
     standard = standardise(model)
-    return ratio_to_best(standard.terms, mu / standard.unit, best / standard.unit)
+    return floored(Profile(standard.terms, best / standard.unit).at(mu / standard.unit))

@@ -11,7 +11,8 @@ from jax import lax
 
 from dubio.fitting.fit import Fit, best_fit
 from dubio.fitting.search import local_minima
-from dubio.model.likelihood import Standardised, derivatives, deviance
+from dubio.model.likelihood import derivatives, deviance
+from dubio.model.terms import Standardised
 from dubio.numerics.precision import Array
 
 _SAME_MINIMUM = 1e-2  # in widths

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dubio.model.likelihood import Terms, derivatives, product_deviance
+from dubio.model.likelihood import derivatives, product_deviance
+from dubio.model.terms import Terms
 from dubio.numerics.elementary import computed_once, fold
 from dubio.numerics.precision import Array
 from dubio.numerics.roots import implicit_root
@@ -22,7 +23,7 @@ _RUNNERS = 32
 
 
 def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
-    """Return a damped Newton step, and the total weight that sets its scale.
+    """Return a damped Newton step, or zero once it is below `tolerance` of the local width.
 
     The step is the longer of two: Newton's, capped below twice the reweighting step; and Newton's,
     regularised by a bound on the third derivative, which crosses flat stretches quickly.
@@ -51,7 +52,9 @@ def descend(terms: Terms, starts: Array, tolerance: float) -> tuple[Array, Array
         advance,
         (starts, jnp.full_like(starts, jnp.inf), 0),
     )
-    return mu, mu == previous
+    # Among large residuals, the score's own rounding may keep a minimum from coming to rest.
+    rounding = 8 * jnp.finfo(mu.dtype).eps * jnp.abs(terms.values).max(0)
+    return mu, jnp.abs(mu - previous) <= lax.broadcast_to_rank(jnp.minimum(rounding, 1e-3), mu.ndim)
 
 
 def lowest(candidates: Array, deviances: Array) -> Array:

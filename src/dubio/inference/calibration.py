@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.fitting.landmarks import Landmarks
-from dubio.inference.crossings import Profile, reach_to, turning_points
+from dubio.inference.crossings import reach_to, turning_points
 from dubio.model.independent import Independent
+from dubio.model.likelihood import Profile
 from dubio.numerics.batching import on_cpu, rows_within
 from dubio.numerics.precision import Array
 from dubio.toys.bootstrap import bootstrap_ratios, true_errors
@@ -21,7 +22,7 @@ _BINS = 1024
 _KNOT_SPACING = 0.2  # in the coordinate of the landmarks
 _STEEPEST = 1.0  # a bound on the slope of the threshold's logarithm, in that coordinate
 _SIGMAS = 3.5  # how many standard errors decide that a knot is in or out
-_VARIANCE_EXCESS = 3.0  # of the level over a binomial's; it measures 1 to 2.2
+
 _PILOT_TAIL = 40  # the fewest toys expected in the smaller tail
 
 
@@ -56,7 +57,7 @@ def calibrate(
     coordinates, knots = _knots(landmarks, reach)
     turning = turning_points(profile, landmarks, reach)
     points = jnp.sort(jnp.concatenate([jnp.clip(knots, turning[0], turning[-1]), turning]))
-    ratios, lengths = profile(points), jnp.diff(points)
+    ratios, lengths = profile.at(points), jnp.diff(points)
     left = jnp.clip(jnp.searchsorted(knots, points, side="right") - 1, 0, len(knots) - 2)
     gaps = knots[left + 1] - knots[left]
     fraction = jnp.clip((points - knots[left]) / jnp.where(gaps > 0, gaps, jnp.inf), 0, 1)
@@ -78,6 +79,10 @@ def calibrate(
         is_close = jnp.abs(surplus) < margin
         is_open = crosses | ((is_close[:-1] | is_close[1:]) & has_length)
         errors = jnp.maximum(margin[:-1], margin[1:]) / _SIGMAS * lengths / rise
+        jumps = _possible_jumps(points, surplus, is_close)
+        jumps = jnp.maximum(jumps[:-1], jumps[1:])
+        errors = jnp.where(jumps > 0, jumps, errors)
+        is_end = crosses & (jumps == 0)
         depth = -jnp.minimum(surplus[:-1], surplus[1:])
         inside = jnp.where(crosses, depth / rise, depth >= 0)
         target = precision * jnp.sum(inside * lengths) / 2
@@ -85,11 +90,11 @@ def calibrate(
         segment = left[:-1]
         have = jnp.minimum(state.toys[segment], state.toys[segment + 1])
         wanted = have * jnp.clip(1.1 * (errors / target) ** 2, 1.3, 4.0)
-        wanted = jnp.minimum(wanted, jnp.where(crosses, most, most / 16))
+        wanted = jnp.minimum(wanted, jnp.where(is_end, most, most / 16))
         wanted = jnp.where(have == 0, pilot, jnp.where(errors > target, wanted, 0.0))
         wanted = jnp.where(is_open, wanted, 0.0)
         needs = jnp.zeros_like(knots).at[segment].max(wanted).at[segment + 1].max(wanted)
-        return needs, jnp.max(jnp.where(crosses, errors, 0.0)), target
+        return needs, jnp.max(jnp.where(is_end, errors, jumps)), target
 
     def improve(loop: Any) -> Any:
         state, (needs, _, _) = loop
@@ -128,6 +133,25 @@ def calibrate(
     )
     thresholds = jnp.where(jnp.isfinite(state.high).all(), (state.low + state.high) / 2, jnp.nan)
     return Calibration(knots, thresholds, points, error, error <= target)
+
+
+def _possible_jumps(points: Array, surplus: Array, is_close: Array) -> Array:
+    """Return, where a whole piece or gap may or may not exist, the distance to a sure point inside.
+
+    That is so for close points whose nearest decided neighbours are both in, or both out.
+    """
+
+    def neighbours(is_marked: Array) -> tuple[Array, Array]:
+        index = jnp.arange(len(points))
+        before = lax.cummax(jnp.where(is_marked, index, 0))
+        return before, lax.cummin(jnp.where(is_marked, index, len(points) - 1), reverse=True)
+
+    is_in = (surplus <= 0) & ~is_close
+    before, after = neighbours(~is_close)
+    distances = [
+        jnp.where(is_in[i], jnp.abs(points[i] - points), jnp.inf) for i in neighbours(is_in)
+    ]
+    return jnp.where(is_close & (is_in[before] == is_in[after]), jnp.minimum(*distances), 0.0)
 
 
 def _most_toys(size: int) -> float:
@@ -187,7 +211,8 @@ def _threshold(
 
     level = jnp.interp(quantile(cl[None])[0], edges, laws[-1])
     tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
-    noise = jnp.sqrt(_VARIANCE_EXCESS * tail / used)
+    # The level's variance measures up to 2.2 times a binomial's at N = 10, and 3.2 times at N = 80.
+    noise = jnp.sqrt(jnp.where(model.mask.sum() <= 16, 3, 4) * tail / used)
     low, middle, high = ceiling * quantile(level + 2 * noise * jnp.array([-1, 0, 1])) ** 2
     has_failed = counts[:, -1].max() > 1e-3 * tail * used
     return jnp.where(has_failed, jnp.nan, middle), (high - low) / 4, earlier + used

@@ -79,7 +79,8 @@ def _others(cl: Array, _: Array, *leaves: Array) -> dict[str, Result]:
         "wilks": _row(analytic, 1),
         "bayesian": _row(bayesian, 0),
         "dagostini": _row(bayesian, 1),
-        "pdg": _gaussian(pdg, pdg.upper_error, cl) | {"scale_factor": pdg.scale_factor},
+        "pdg": _gaussian(pdg, pdg.upper_error, cl)
+        | {"scale_factor": pdg.scale_factor, "within_cut": pdg.within_cut.astype(int)},
         "weighted_mean": _gaussian(plain, plain.error, cl) | {"chi_squared": plain.chi_squared},
     }
 

@@ -1,25 +1,15 @@
 """Where the likelihood ratio of one dataset crosses a threshold."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
 from dubio.fitting.landmarks import Landmarks
-from dubio.model.likelihood import Terms, derivatives, deviance
+from dubio.model.likelihood import Profile, derivatives
 from dubio.numerics.precision import Array
 from dubio.numerics.roots import bisect, solve
-
-
-class Profile(NamedTuple):
-    """q(μ) of one dataset."""
-
-    terms: Terms
-    least_deviance: Array
-
-    def __call__(self, mu: Array) -> Array:
-        return deviance(self.terms, mu) - self.least_deviance
 
 
 def reach_to(profile: Profile, landmarks: Landmarks, level: Array) -> Array:
@@ -27,7 +17,7 @@ def reach_to(profile: Profile, landmarks: Landmarks, level: Array) -> Array:
     outer = jnp.array([0, -1])
 
     def is_short(reach: Array) -> Array:
-        return profile(landmarks.anchors[outer] + reach * jnp.array([-1, 1])) <= level
+        return profile.at(landmarks.anchors[outer] + reach * jnp.array([-1, 1])) <= level
 
     def extend(state: Any) -> Any:
         reach = jnp.where(state[1], 2 * state[0], state[0])

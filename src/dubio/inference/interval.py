@@ -12,11 +12,12 @@ from dubio.errors import InputError, Status
 from dubio.fitting.fit import HasStatus
 from dubio.fitting.landmarks import survey
 from dubio.inference.calibration import calibrate
-from dubio.inference.crossings import Profile, crossings, reach_to, turning_points
+from dubio.inference.crossings import crossings, reach_to, turning_points
 from dubio.inference.thresholds import bartlett_factor, wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
-from dubio.model.likelihood import Standardised, deviance, standardise
+from dubio.model.likelihood import Profile
+from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root
@@ -25,7 +26,8 @@ from dubio.toys.variates import key_words
 
 METHODS = ("toys", "bartlett", "wilks")
 MAX_CALIBRATED_SIZE = 500
-SMALLEST_CALIBRATED_TAIL = 5e-5  # just beyond four standard deviations
+CALIBRATED_LEVELS = (0.1, 0.99995)  # to just beyond four standard deviations
+LEVELS_REMEDY = "toys calibrate levels from {} to {}".format(*CALIBRATED_LEVELS)
 
 
 @jax.tree_util.register_dataclass
@@ -89,16 +91,15 @@ def calibrated_interval(
 def require_calibratable(model: Independent, cl: Array) -> None:
     with_arguments(model)
     require_drawable(model)
-    remedy = f"toys calibrate levels up to {1 - SMALLEST_CALIBRATED_TAIL:g}, and as close to zero"
-    require("cl", cl, _is_calibratable(cl), remedy)
+    require("cl", cl, is_calibratable(cl), LEVELS_REMEDY)
     if model.size > MAX_CALIBRATED_SIZE:
         raise InputError(
             f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most"
         )
 
 
-def _is_calibratable(cl: Array) -> Array:
-    return (cl >= SMALLEST_CALIBRATED_TAIL) & (cl <= 1 - SMALLEST_CALIBRATED_TAIL)
+def is_calibratable(cl: Array) -> Array:
+    return (cl >= CALIBRATED_LEVELS[0]) & (cl <= CALIBRATED_LEVELS[1])
 
 
 def _is_precision(precision: Array) -> Array:
@@ -116,7 +117,7 @@ def _analytic(model: Independent, cl: Array, is_corrected: Array) -> Interval:
     best, landmarks = survey(standard)
     threshold = wilks_threshold(jnp.where(is_level, cl, 0.5))
     threshold *= jnp.where(is_corrected, bartlett_factor(standard.terms, best.mu), 1.0)
-    problem = Profile(standard.terms, deviance(standard.terms, best.mu)), threshold
+    problem = Profile(standard.terms, best.mu), threshold
     profile, level = fixed = lax.stop_gradient(problem)
     points = turning_points(profile, landmarks, reach_to(profile, landmarks, level))
     ends, count = crossings(lambda mu: _surplus(mu, fixed), points, model.size)
@@ -125,7 +126,7 @@ def _analytic(model: Independent, cl: Array, is_corrected: Array) -> Interval:
 
 
 def _surplus(mu: Array, problem: tuple[Profile, Array]) -> Array:
-    return problem[0](mu) - problem[1]
+    return problem[0].at(mu) / problem[1] - 1
 
 
 @jax.custom_jvp
@@ -144,15 +145,15 @@ def _calibrated(
 ) -> Interval:
     model, cl = _not_differentiable((model, cl))
     model = _in_order(model)
-    are_valid = _is_calibratable(cl) & _is_precision(precision)
+    are_valid = is_calibratable(cl) & _is_precision(precision)
     standard = drawable(_with_settings_checked(standardise(model), are_valid))
     best, landmarks = survey(standard)
     is_usable = best.status == Status.CONVERGED  # otherwise, spend as few toys as can be
     cl, precision = jnp.where(is_usable, cl, 0.5), jnp.where(is_usable, precision, 1.0)
-    profile = Profile(standard.terms, deviance(standard.terms, best.mu))
+    profile = Profile(standard.terms, best.mu)
     found = calibrate(standard.model, profile, landmarks, cl, words, precision, levels)
     ends, count = crossings(
-        lambda mu: profile(mu) - jnp.interp(mu, found.knots, found.thresholds),
+        lambda mu: profile.at(mu) - jnp.interp(mu, found.knots, found.thresholds),
         found.points,
         model.size,
     )

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax.scipy.special import erfinv
 
-from dubio.model.likelihood import Terms, weight
+from dubio.model.likelihood import weight
+from dubio.model.terms import Terms
 from dubio.numerics.precision import Array
 
 

@@ -1,6 +1,7 @@
 """Measurements from a table: label,value,error or label,value,stat,syst."""
 
 import dataclasses
+import itertools
 import math
 from os import PathLike
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from dubio.errors import InputError
 from dubio.io.files import read_text
-from dubio.io.table import Row, Table, parse_table
+from dubio.io.table import Row, Table, is_number, parse_table
 from dubio.model.checks import require_choice
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import MAX_MEASUREMENTS, Independent, independent
@@ -55,6 +56,7 @@ def read_measurements(
         raise InputError(f"{source}: no rows below the header; give at least one measurement")
     if len(table.rows) > MAX_MEASUREMENTS:
         raise InputError(f"{source}: {len(table.rows)} rows; the limit is {MAX_MEASUREMENTS}")
+    _refuse_shifted_cells(table)
     numbers = table.numbers([name for name in _NUMBER_COLUMNS if name in table.columns])
     errors = [
         _total_error(row, {name: column[i] for name, column in numbers.items()}, error_columns)
@@ -84,6 +86,16 @@ def _error_columns(table: Table, doubt: str | None) -> list[str]:
             'doubted; to add them in quadrature, pass --doubt total (or doubt = "total")'
         )
     return columns
+
+
+def _refuse_shifted_cells(table: Table) -> None:
+    """An extra delimiter pushes a row's last number into its note, where it would go unseen."""
+    for row, name in itertools.product(table.rows, ("reference", "note")):
+        if is_number(row.cells.get(name, "")):
+            raise InputError(
+                f'{row.place}: "{name}" is the bare number {row.cells[name]}; look for an extra '
+                f"{table.delimiter!r} in the row, or else add a word to it"
+            )
 
 
 def _total_error(row: Row, numbers: dict[str, float], error_columns: list[str]) -> float:

@@ -59,7 +59,7 @@ def parse_table(text: str, source: str) -> Table:
     with contextlib.suppress(csv.Error):  # a single column has no delimiter
         delimiter = csv.Sniffer().sniff(lines[start], ",;\t|").delimiter
     for number, line in enumerate(lines[:start], 1):
-        if not _is_comment(line) and _holds_a_measurement(line, delimiter):
+        if not _is_comment(line) and _holds_a_measurement(line):
             raise InputError(f"{source}, line {number}: numbers above the header; move them below")
     records = _records(lines, start, delimiter, source)
     names = [name.lower() for name in next(records)[1]]
@@ -84,7 +84,7 @@ def _records(
     """Yield the place and cells of each row that is neither empty nor a comment."""
     kept = []
     for number, line in enumerate(lines[start:], start + 1):
-        if re.match(r"\s*#\S", line) and _holds_a_measurement(line, delimiter):
+        if re.match(r"\s*#\S", line) and _holds_a_measurement(line):
             raise InputError(
                 f'{source}, line {number}: a comment, or a label that starts with "#"? '
                 'Put a space after the "#" of a comment, or quote the label'
@@ -94,6 +94,8 @@ def _records(
     place = f"{source}, line {start + 1}"
     try:
         for cells in reader:
+            if any(_holds_a_measurement(x) for cell in cells for x in cell.split("\n")[1:]):
+                raise csv.Error("a quoted cell runs over the next rows")
             if any(cell.strip() for cell in cells):
                 yield place, [cell.strip() for cell in cells]
             place = f"{source}, line {start + reader.line_num + 1}"
@@ -105,9 +107,12 @@ def _is_comment(line: str) -> bool:
     return line.lstrip().startswith("#")
 
 
-def _holds_a_measurement(line: str, delimiter: str) -> bool:
-    cells = (cell.strip('#" \t\n').replace(",", ".") for cell in line.split(delimiter))
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= 2
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text.replace("−", "-")))
+
+
+def _holds_a_measurement(line: str) -> bool:
+    return sum(is_number(cell.strip('#" \n')) for cell in re.split("[,;\t|]", line)) >= 2
 
 
 def _number(row: Row, column: str, mark: str) -> float:
@@ -118,7 +123,7 @@ def _number(row: Row, column: str, mark: str) -> float:
             f'{row.place}: "{column}" is {cell!r}, but the file also has "," in numbers; '
             "use one decimal mark and no thousands separator"
         )
-    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+    if not is_number(text) or not math.isfinite(float(text)):
         found = repr(cell) if cell else "empty"
         raise InputError(
             f'{row.place}: "{column}" is {found}; give a finite number, such as 1234.5'

@@ -16,7 +16,7 @@ def require(name: str, numbers: Array, is_valid: Array, remedy: str) -> None:
     index = int(np.argmin(is_valid))
     place = f"{name}[{index}]" if np.ndim(numbers) else name
     number = np.broadcast_to(numbers, np.shape(is_valid)).flat[index]
-    raise InputError(f"{place} is {number:g}; {remedy}")
+    raise InputError(f"{place} is {number:.12g}; {remedy}")
 
 
 def require_choice(name: str, choice: object, choices: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import gammaln
 
 from dubio.model.checks import common_shape, require
 from dubio.numerics.elementary import polynomial
@@ -19,6 +19,7 @@ from dubio.numerics.precision import Array, as_floats, evaluate, float64_scope, 
 from dubio.numerics.roots import bisect
 
 _SERIES_FROM_SHAPE = 12
+_STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188]
 _GAMMA_RATIO_SERIES = [-1 / 8, 1 / 192, -1 / 640, 17 / 14336, -31 / 18432, 691 / 180224]
 
 
@@ -49,7 +50,8 @@ class ErrorOnError:
     def from_epsilon(cls, epsilon: Any) -> Self:
         """Return the law for Cowan's relative error on the error, Eq. (39)."""
         epsilon = _checked("epsilon", epsilon, lambda x: x >= 0, "zero or positive")
-        return cls._cowan(epsilon**2)
+        with np.errstate(over="ignore"):
+            return cls.from_epsilon_squared(epsilon**2)
 
     @classmethod
     def from_epsilon_squared(cls, epsilon_squared: Any) -> Self:
@@ -91,7 +93,7 @@ class ErrorOnError:
 
     def omega_density(self, omega: Any) -> Array:
         """Return g(ω | k, λ), Eq. (15)."""
-        return evaluate(_gamma_density, as_floats("omega", omega), self.shape, self.rate)
+        return evaluate(_omega_density, self, as_floats("omega", omega))
 
     def omega_moments(self) -> tuple[Array, Array]:
         """Return the mean and variance of ω, Eqs. (17) and (18)."""
@@ -99,7 +101,7 @@ class ErrorOnError:
 
     def ratio_density(self, ratio: Any) -> Array:
         """Return f(r | k, λ), Eq. (19)."""
-        return evaluate(_ratio_density, as_floats("ratio", ratio), self.shape, self.rate)
+        return evaluate(_ratio_density, self, as_floats("ratio", ratio))
 
     def ratio_moments(self) -> tuple[Array, Array]:
         """Return the mean and variance of r, Eqs. (20) and (21): infinite for k ≤ ½ and k ≤ 1."""
@@ -108,7 +110,7 @@ class ErrorOnError:
     def variance_density(self, quoted_variance: Any, true_variance: Any) -> Array:
         """Return the density of Cowan's quoted variance w = ω v, Eqs. (37) and (42)."""
         return evaluate(
-            lambda law, w, v: _gamma_density(w / v, law.shape, law.rate) / v,
+            lambda law, w, v: _omega_density(law, w / v) / v,
             self,
             as_floats("quoted_variance", quoted_variance),
             as_floats("true_variance", true_variance),
@@ -163,18 +165,32 @@ def _checked(name: str, numbers: Any, in_range: Callable[[Array], Array], wanted
     return xp.where(is_valid, numbers, np.nan)
 
 
-@jax.jit
-def _gamma_density(omega: Array, shape: Array, rate: Array) -> Array:
-    omega, shape, rate = jnp.broadcast_arrays(omega, shape, rate)
-    logarithm = shape * jnp.log(rate) + xlogy(shape - 1, omega) - rate * omega - gammaln(shape)
-    return jnp.where((omega < 0) | (omega == jnp.inf), 0.0, jnp.exp(logarithm))
+def _density_of_logarithm(law: ErrorOnError, omega: Array) -> Array:
+    """Return ω g(ω), written about the mean of ω so that nothing cancels at large k."""
+    omega, scale, shape = jnp.broadcast_arrays(omega, law.variance_scale, law.shape)
+    x = omega * scale
+    height = jnp.where(
+        shape > _SERIES_FROM_SHAPE,
+        jnp.log(shape / (2 * jnp.pi)) / 2 - polynomial(_STIRLING_SERIES, shape**-2) / shape,
+        shape * (jnp.log(shape) - 1) - gammaln(shape),
+    )
+    density = jnp.exp(height + shape * (jnp.log(x) - (x - 1)))
+    density = jnp.where(shape == jnp.inf, jnp.where(x == 1, jnp.inf, 0.0), density)
+    return jnp.where((x <= 0) | (x == jnp.inf), 0.0, density)
 
 
 @jax.jit
-def _ratio_density(ratio: Array, shape: Array, rate: Array) -> Array:
-    ratio, shape, rate = jnp.broadcast_arrays(ratio, shape, rate)
-    density = 2 / ratio**3 * _gamma_density(1 / ratio**2, shape, rate)
-    return jnp.where((ratio <= 0) | (ratio == jnp.inf), 0.0, density)
+def _omega_density(law: ErrorOnError, omega: Array) -> Array:
+    omega, shape, rate = jnp.broadcast_arrays(omega, law.shape, law.rate)
+    at_zero = jnp.where(shape == 1, rate, jnp.where(shape < 1, jnp.inf, 0.0))
+    density = _density_of_logarithm(law, omega) / jnp.where(omega == 0, 1.0, jnp.abs(omega))
+    return jnp.where(omega == 0, at_zero, density)
+
+
+@jax.jit
+def _ratio_density(law: ErrorOnError, ratio: Array) -> Array:
+    ratio, _ = jnp.broadcast_arrays(ratio, law.shape)
+    return jnp.where(ratio <= 0, 0.0, 2 * _density_of_logarithm(law, ratio**-2) / ratio)
 
 
 @jax.jit

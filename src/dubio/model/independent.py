@@ -49,7 +49,7 @@ def independent(values: Any, errors: Any, eoe: ErrorOnError, *, mask: Any = None
     """Return the model y_i ~ Normal(μ, (r_i s_i)²), with each ratio r_i following `eoe`.
 
     `values` has shape (..., N), and the other arguments broadcast against it. `mask` is True for
-    the measurements that count; the others may hold anything.
+    the measurements that count; the others' values and errors may be anything.
 
     >>> independent([1.0, 3.0, 2.5], 1.0, ErrorOnError.from_epsilon(0.3)).size
     3

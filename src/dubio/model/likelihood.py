@@ -3,8 +3,6 @@
 Up to a constant, −2 ln L is the deviance
 
     Q(μ) = Σ ln(1 + c_i p_i (y_i − μ)²) / c_i,    c = 1/(2k + 1),    p = (2k + 1)/(2λ s²).
-
-Kernels work on `Terms`, whose first axis is the measurement, so that a batch fills vector lanes.
 """
 
 import functools
@@ -14,93 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dubio.errors import Status
 from dubio.model.checks import checked_mu
-from dubio.model.gamma import ErrorOnError, log_gamma_ratio
-from dubio.model.independent import Independent, input_status, nan_unless_converged, with_arguments
+from dubio.model.gamma import log_gamma_ratio
+from dubio.model.independent import Independent, nan_unless_converged, with_arguments
+from dubio.model.terms import Standardised, Terms, fold_terms, standardise, sum_terms
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
-from dubio.numerics.elementary import computed_once, floor_power_of_two, fold, scaled_log1p
+from dubio.numerics.elementary import computed_once, fold, scaled_log1p
 from dubio.numerics.precision import Array
 
 _FACTORS = 10
-_PLAIN_SUM_UP_TO = 2**18
-
-
-class Terms(NamedTuple):
-    """The y, p and c of the deviance, each of shape (N, ...). A shared c has shape (1, ...)."""
-
-    values: Array
-    precision: Array  # zero for a masked measurement
-    doubt: Array
-
-
-class Standardised(NamedTuple):
-    """A model in units of about its smallest error, and with no invalid number left."""
-
-    model: Independent
-    unit: Array
-    status: Array
-
-    @property
-    def terms(self) -> Terms:
-        model = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), self.model)
-        return make_terms(model.values, model.errors, model.eoe, model.mask)
-
-
-def standardise(model: Independent) -> Standardised:
-    """Divide by a power of two, which is exact, and make masked and invalid entries harmless."""
-    status = input_status(model)
-    is_valid = (status == Status.CONVERGED)[..., None]
-    is_used = model.mask & is_valid
-    unit = error_unit(model.errors, is_used)
-    # A masked value repeats a real one, so it adds no starting point or landmark.
-    filler = lax.stop_gradient(
-        jnp.max(model.values, -1, keepdims=True, where=is_used, initial=-jnp.inf)
-    )
-    values = jnp.where(is_used, model.values, jnp.where(is_valid, filler, 0.0)) / unit[..., None]
-    errors = jnp.where(is_used, model.errors, unit[..., None]) / unit[..., None]
-    is_shared = model.eoe.epsilon_squared.shape[-1] == 1
-    eoe = jax.tree.map(lambda x: jnp.where(is_valid if is_shared else is_used, x, 1.0), model.eoe)
-    return Standardised(Independent(values, errors, eoe, model.mask | ~is_valid), unit, status)
-
-
-def error_unit(errors: Array, is_used: Array) -> Array:
-    """Return the power of two just below the smallest error."""
-    smallest = jnp.min(lax.stop_gradient(errors), -1, where=is_used, initial=jnp.inf)
-    return floor_power_of_two(jnp.where(is_used.any(-1), smallest, 1.0))
-
-
-def make_terms(values: Array, errors: Array, eoe: ErrorOnError, mask: Array) -> Terms:
-    """Return the terms for arrays whose first axis is the measurement."""
-    inverse_freedom = 2 * eoe.epsilon_squared
-    precision = jnp.where(mask, (1 + inverse_freedom) / eoe.variance_scale, 0.0) / errors**2
-    return Terms(values, precision, inverse_freedom / (1 + inverse_freedom))
-
-
-def _fold_terms(step: Any, initial: Any, terms: Terms, mu: Array) -> Any:
-    """Reduce `step(state, y − mu, p, c)` over the measurements, in one fused loop."""
-    shared = len(terms.doubt) == 1
-
-    def one(state: Any, term: Terms) -> Any:
-        own = (term.values, term.precision, terms.doubt[0] if shared else term.doubt)
-        values, precision, doubt = (lax.broadcast_to_rank(x, mu.ndim) for x in own)
-        return step(state, values - mu, precision, doubt)
-
-    return fold(one, initial, terms._replace(doubt=None) if shared else terms)
-
-
-def _sum_terms(summands: Any, zeros: Any, terms: Terms, mu: Array) -> Any:
-    """Sum `summands(y − mu, p, c)` over the measurements. `mu` ends with the terms' batch axes."""
-    size = len(terms.values)
-    if terms.values.size == size and size * jax.tree.leaves(zeros)[0].size <= _PLAIN_SUM_UP_TO:
-        # One small dataset: a plain sum is as fast, and far quicker to trace and compile.
-        values, precision, doubt = (x.reshape(-1, *[1] * mu.ndim) for x in terms)
-        return jax.tree.map(
-            lambda x: x.sum(0), computed_once(summands(values - mu[None], precision, doubt))
-        )
-    return _fold_terms(
-        lambda sums, *term: jax.tree.map(lax.add, sums, summands(*term)), zeros, terms, mu
-    )
 
 
 def weight(residual: Array, precision: Array, doubt: Array) -> Array:
@@ -118,27 +38,50 @@ class Derivatives(NamedTuple):
 def derivatives(terms: Terms, mu: Array) -> Derivatives:
     shared = len(terms.doubt) == 1
 
-    def summands(residual: Array, precision: Array, doubt: Array) -> tuple[Array, ...]:
+    def summands(value: Array, precision: Array, doubt: Array, mu: Array) -> tuple[Array, ...]:
+        residual = value - mu
         own = weight(residual, precision, doubt)
         pull = own * residual
         return pull, (pull if shared else doubt * pull) * pull, own
 
-    score, bend, total = _sum_terms(summands, (jnp.zeros_like(mu),) * 3, terms, mu)
+    score, bend, total = sum_terms(summands, 3, terms, mu)
     if shared:
         bend = bend * lax.broadcast_to_rank(terms.doubt[0], mu.ndim)
     return Derivatives(score, total - 2 * bend, total)
 
 
 @jax.jit
-def deviance(terms: Terms, mu: Array, offset: Array | None = None) -> Array:
-    """Return Q(mu + offset), where an offset far below the rounding of `mu` still counts."""
+def deviance(terms: Terms, mu: Array) -> Array:
+    """Return Q(mu)."""
 
-    def summand(residual: Array, precision: Array, doubt: Array) -> Array:
-        if offset is not None:
-            residual = residual - lax.broadcast_to_rank(offset, residual.ndim)
-        return scaled_log1p(precision * residual**2, doubt)
+    def summand(value: Array, precision: Array, doubt: Array, mu: Array) -> tuple[Array]:
+        return (scaled_log1p(precision * (value - mu) ** 2, doubt),)
 
-    return _sum_terms(summand, jnp.zeros_like(mu if offset is None else offset), terms, mu)
+    return sum_terms(summand, 1, terms, mu)[0]
+
+
+class Profile(NamedTuple):
+    """The deviance above its value at `best`, which is q(μ) where that is the best fit."""
+
+    terms: Terms
+    best: Array
+
+    @jax.jit
+    def at(self, mu: Array, offset: Array = 0.0) -> Array:
+        """Return Q(mu + offset) − Q(best). An offset far below the rounding of `mu` still counts.
+
+        Each measurement's difference is taken in closed form, so that a large Q does not swamp it.
+        """
+
+        def summand(value: Array, precision: Array, doubt: Array, *places: Array) -> tuple[Array]:
+            best, mu, offset = places
+            here, there = value - mu - offset, value - best
+            growth = (best - mu - offset) * (here + there)  # of the squared residual
+            sign = jnp.where(growth >= 0, 1.0, -1.0)
+            nearer = weight(jnp.where(growth >= 0, there, here), precision, doubt)
+            return (sign * scaled_log1p(sign * growth * nearer, doubt),)
+
+        return sum_terms(summand, 1, self.terms, self.best, mu, jnp.asarray(offset))[0]
 
 
 @jax.custom_jvp
@@ -158,13 +101,13 @@ def product_deviance(terms: Terms, mu: Array) -> Array:
         padding = [(0, groups * length - size)] + [(0, 0)] * (x.ndim - 1)
         return jnp.pad(x, padding).reshape(groups, length, *x.shape[1:])
 
-    def multiply(excess: Array, residual: Array, precision: Array, doubt: Array) -> Array:
+    def multiply(excess: Array, value: Array, precision: Array, doubt: Array) -> Array:
         # The product is kept as 1 + c × excess, which loses nothing as c goes to zero.
-        square = precision * residual**2
+        square = precision * (value - mu) ** 2
         return excess * (1 + doubt * square) + square
 
     def add(total: Array, group: tuple[Array, Array]) -> Array:
-        excess = _fold_terms(multiply, zeros, Terms(*group, terms.doubt), mu)
+        excess = fold_terms(multiply, zeros, Terms(*group, terms.doubt), mu.ndim)
         return total + scaled_log1p(computed_once(excess), doubt)
 
     zeros = jnp.zeros_like(mu)

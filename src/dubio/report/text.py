@@ -149,5 +149,7 @@ def _notes(name: str, result: dict[str, Any], exponent: int) -> str:
             return "median; no variance exists"
         return f"median; mean {with_errors(result['mean'], result['std'], result['std'], exponent)}"
     if name == "pdg":
-        return f"scale factor {result['scale_factor']:.2f}"
+        return (
+            f"scale factor {result['scale_factor']:.2f}, from {result['within_cut']} within the cut"
+        )
     return f"χ² = {result['chi_squared']:.1f}" if name == "weighted_mean" else ""

@@ -9,7 +9,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from dubio.errors import InputError
-from dubio.inference.interval import MAX_CALIBRATED_SIZE, SMALLEST_CALIBRATED_TAIL
+from dubio.inference.interval import LEVELS_REMEDY, MAX_CALIBRATED_SIZE, is_calibratable
 from dubio.io.files import EXAMPLE_PREFIX, read_text
 from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
 from dubio.model.gamma import ErrorOnError
@@ -71,8 +71,8 @@ class Study(pydantic.BaseModel):
         if (self.shape is None) != (self.rate is None) or (self.shape and self.epsilon):
             raise ValueError('give either "epsilon", or "shape" with "rate"')
         if "toys" in self.methods:
-            if min(min(cl, 1 - cl) for cl in self.cl) < SMALLEST_CALIBRATED_TAIL * (1 - 1e-9):
-                raise ValueError(f'"cl": toys calibrate tails down to {SMALLEST_CALIBRATED_TAIL:g}')
+            if not all(map(is_calibratable, self.cl)):
+                raise ValueError(f'"cl": {LEVELS_REMEDY}')
             if len(self.errors or ()) > MAX_CALIBRATED_SIZE:
                 raise ValueError(f'"errors": toys calibrate {MAX_CALIBRATED_SIZE} at most')
         return self

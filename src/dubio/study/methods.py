@@ -15,7 +15,7 @@ from dubio.inference.interval import calibrated_interval, interval
 from dubio.inference.thresholds import bartlett_factor, wilks_threshold
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent, independent
-from dubio.model.likelihood import standardise
+from dubio.model.terms import standardise
 from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, evaluate
 from dubio.toys.bootstrap import bootstrap_ratios, true_errors

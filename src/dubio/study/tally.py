@@ -27,20 +27,21 @@ class Tally:
         self.histogram += np.bincount(np.clip(position, 0, _BINS - 1).astype(int), minlength=_BINS)
 
     def summary(self, level: int) -> dict[str, float]:
-        """Return the coverage and the median bias among the experiments that did not fail.
+        """Return the coverage and the bias. A failed experiment covers nothing.
 
         The bias is a median because, with heavy tails, an estimate may have no mean.
         """
         count = int(self.histogram.sum())
-        coverage = coverage_error = low = middle = high = math.nan
+        toys = count + self.failed
+        coverage = float(self.covered[level]) / toys
+        # Half of Wilson's interval, which is not zero when every experiment agrees.
+        coverage_error = math.sqrt(toys * coverage * (1 - coverage) + 0.25) / (toys + 1)
+        low = middle = high = math.nan
         if count:
-            coverage = float(self.covered[level]) / count
-            # Half of Wilson's interval, which is not zero when every experiment agrees.
-            coverage_error = math.sqrt(count * coverage * (1 - coverage) + 0.25) / (count + 1)
             ranks = count / 2 + math.sqrt(count) / 2 * np.array([-1, 0, 1])
             low, middle, high = self._estimates_at(ranks)
         return {
-            "toys": count + self.failed,
+            "toys": toys,
             "failed": self.failed,
             "coverage": coverage,
             "coverage_error": coverage_error,

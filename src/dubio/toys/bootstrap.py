@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.model.independent import Independent
-from dubio.model.likelihood import Terms, error_unit, weight
+from dubio.model.likelihood import weight
+from dubio.model.terms import Terms, error_unit
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 from dubio.toys.ensembles import experiments, fit_toys, toy_terms

@@ -14,7 +14,8 @@ from dubio.fitting.fit import floored
 from dubio.fitting.search import polish, race
 from dubio.model.checks import checked_mu, require, require_choice
 from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
-from dubio.model.likelihood import Standardised, Terms, make_terms, product_deviance, standardise
+from dubio.model.likelihood import product_deviance
+from dubio.model.terms import Standardised, Terms, make_terms, standardise
 from dubio.numerics.batching import Kernel, each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array, is_traced, namespace
