@@ -16,6 +16,7 @@ from timing import design, print_header, print_row, seconds, warm_seconds
 
 import dubio
 
+UNITS = [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
 VERBS = {  # each with the size of its batch
     "fit": (dubio.fit, 100_000),
     "pdg_average": (lambda x: dubio.pdg_average(x.values, x.errors), 100_000),
@@ -40,8 +41,12 @@ def time_verbs() -> None:
             (inside, batch),
             (verb, large),
         ):
-            time = warm_seconds({name: partial(call, model)}, rounds=3)[name] / len(model.values)
-            cells.append(f"{time * 1e3:.3g} ms" if time > 1e-3 else f"{time * 1e6:.3g} µs")
+            time = warm_seconds(
+                {name: partial(call, model)},
+                rounds=1 if name == "interval, toys" and model is large else 3,
+            )[name] / len(model.values)
+            unit, name_of_unit = next(x for x in UNITS if time >= x[0] or x == UNITS[-1])
+            cells.append(f"{time / unit:.3g} {name_of_unit}")
         print_row(name, *cells)
 
 
