@@ -17,7 +17,8 @@ from dubio.model.independent import MAX_MEASUREMENTS, Independent, independent
 
 DEFAULT_EPSILON = 0.5
 _NUMBER_COLUMNS = ("value", "error", "stat", "syst", "epsilon")
-_TEXT_COLUMNS = ("label", "reference", "note")
+_NOTE_COLUMNS = ("reference", "note", "notes", "comment", "comments", "remark", "remarks")
+_SUMMARY_LABELS = ("total", "sum", "mean", "weighted mean", "average", "weighted average")
 _FINEST_RELATIVE_ERROR = 1e-13  # float64 then rounds a value by a thousandth of its error
 
 
@@ -56,6 +57,7 @@ def read_measurements(
         raise InputError(f"{source}: no rows below the header; give at least one measurement")
     if len(table.rows) > MAX_MEASUREMENTS:
         raise InputError(f"{source}: {len(table.rows)} rows; the limit is {MAX_MEASUREMENTS}")
+    _refuse_summary_rows(table)
     _refuse_shifted_cells(table)
     numbers = table.numbers([name for name in _NUMBER_COLUMNS if name in table.columns])
     errors = [
@@ -70,7 +72,7 @@ def read_measurements(
 
 
 def _error_columns(table: Table, doubt: str | None) -> list[str]:
-    known = _TEXT_COLUMNS + _NUMBER_COLUMNS
+    known = ("label", *_NUMBER_COLUMNS, *_NOTE_COLUMNS)
     if unknown := [name for name in table.columns if name not in known]:
         raise InputError(
             f"{table.header_place}: unknown column {unknown[0]!r}; choose from {', '.join(known)}"
@@ -88,9 +90,18 @@ def _error_columns(table: Table, doubt: str | None) -> list[str]:
     return columns
 
 
+def _refuse_summary_rows(table: Table) -> None:
+    for row in table.rows:
+        if row.cells.get("label", "").lower().rstrip(":") in _SUMMARY_LABELS:
+            raise InputError(
+                f"{row.place}: {row.cells['label']!r} looks like a summary of the other rows; "
+                "remove it, or rename it if it is a measurement"
+            )
+
+
 def _refuse_shifted_cells(table: Table) -> None:
     """An extra delimiter pushes a row's last number into its note, where it would go unseen."""
-    for row, name in itertools.product(table.rows, ("reference", "note")):
+    for row, name in itertools.product(table.rows, _NOTE_COLUMNS):
         if is_number(row.cells.get(name, "")):
             raise InputError(
                 f'{row.place}: "{name}" is the bare number {row.cells[name]}; look for an extra '

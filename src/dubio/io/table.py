@@ -97,7 +97,7 @@ def _records(
             if any(_holds_a_measurement(x) for cell in cells for x in cell.split("\n")[1:]):
                 raise csv.Error("a quoted cell runs over the next rows")
             if any(cell.strip() for cell in cells):
-                yield place, [cell.strip() for cell in cells]
+                yield place, [" ".join(cell.split()) for cell in cells]
             place = f"{source}, line {start + reader.line_num + 1}"
     except csv.Error as problem:
         raise InputError(f"{place}: {problem}; check its quotation marks") from None
