@@ -23,14 +23,14 @@ def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> 
     354, and else one. The value follows the finer error.
 
     >>> with_errors(348.03, 29.8, 48.0)
-    '348 +50 −30'
+    '348 +50 -30'
     """
     mean = (lower + upper) / 2
     if abs(upper - lower) < 0.1 * mean or mean == 0:
         return f"{to_precision(value, mean, exponent)} ± {_text(_rounded(mean), exponent)}"
     finer = min(error for error in (lower, upper) if error > 0)
     up, down = (_text(_rounded(error), exponent) for error in (upper, lower))
-    return f"{to_precision(value, finer, exponent)} +{up} −{down}"
+    return f"{to_precision(value, finer, exponent)} +{up} -{down}"
 
 
 def to_precision(number: float, error: float, exponent: int = 0) -> str:

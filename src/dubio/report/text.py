@@ -71,11 +71,12 @@ def combination_text(report: dict[str, Any]) -> Group:
         ),
     )
     inputs = _table(
-        ("Measurement", f"Quoted{unit}", "ε", "Error inflation"),
+        ("Measurement", "Value", "Error", "ε", "Error inflation"),
         (
             (
                 x["label"],
-                with_errors(x["value"], x["error"], x["error"], exponent),
+                f"{x['value']:.15g}",
+                f"{x['error']:.6g}",
                 f"{x['epsilon']:g}",
                 f"{r:.2f}",
             )
@@ -149,7 +150,5 @@ def _notes(name: str, result: dict[str, Any], exponent: int) -> str:
             return "median; no variance exists"
         return f"median; mean {with_errors(result['mean'], result['std'], result['std'], exponent)}"
     if name == "pdg":
-        return (
-            f"scale factor {result['scale_factor']:.2f}, from {result['within_cut']} within the cut"
-        )
+        return f"S = {result['scale_factor']:.2f}, from {result['within_cut']} within the cut"
     return f"χ² = {result['chi_squared']:.1f}" if name == "weighted_mean" else ""
