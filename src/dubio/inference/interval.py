@@ -89,7 +89,6 @@ def calibrated_interval(
 
 
 def require_calibratable(model: Independent, cl: Array) -> None:
-    with_arguments(model)
     require_drawable(model)
     require("cl", cl, is_calibratable(cl), LEVELS_REMEDY)
     if model.size > MAX_CALIBRATED_SIZE:

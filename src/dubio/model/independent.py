@@ -72,10 +72,14 @@ def independent(values: Any, errors: Any, eoe: ErrorOnError, *, mask: Any = None
     )
 
 
-def with_arguments(model: Independent, **arguments: Any) -> tuple[Any, ...]:
-    """Return the model and the arguments, as floats, broadcast to one batch shape."""
+def require_model(model: Any) -> None:
     if not isinstance(model, Independent):
         raise InputError(f"model is a {type(model).__name__}; build one with dubio.independent")
+
+
+def with_arguments(model: Independent, **arguments: Any) -> tuple[Any, ...]:
+    """Return the model and the arguments, as floats, broadcast to one batch shape."""
+    require_model(model)
     arrays = {name: as_floats(name, numbers) for name, numbers in arguments.items()}
     batch = common_shape(batch=model.batch_shape, **{name: x.shape for name, x in arrays.items()})
     if 0 in batch:

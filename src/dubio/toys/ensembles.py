@@ -13,7 +13,13 @@ from dubio.errors import InputError, Status
 from dubio.fitting.fit import floored
 from dubio.fitting.search import polish, race
 from dubio.model.checks import checked_mu, require, require_choice
-from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
+from dubio.model.independent import (
+    Independent,
+    downgrade,
+    nan_unless_converged,
+    require_model,
+    with_arguments,
+)
 from dubio.model.likelihood import product_deviance
 from dubio.model.terms import Standardised, Terms, make_terms, standardise
 from dubio.numerics.batching import Kernel, each_row, on_cpu, over_batch, rows_within
@@ -60,6 +66,7 @@ def block_size(size: int) -> int:
 
 
 def require_drawable(model: Independent) -> None:
+    require_model(model)
     if not is_traced(model) and not model.batch_shape:
         epsilon = model.eoe.epsilon.squeeze()
         is_used = model.mask if epsilon.ndim else True
@@ -94,10 +101,8 @@ def fit_toys(terms: Terms) -> tuple[Array, Array]:
     """Return the best fit and q(0) of toys drawn about zero, with NaN where the fit failed."""
     best, is_settled = polish(terms, race(terms))
     at_zero, at_best = product_deviance(terms, jnp.stack([jnp.zeros_like(best), best]))
-    is_good = is_settled & jnp.isfinite(at_zero)
-    return jnp.where(is_good, best, jnp.nan), jnp.where(
-        is_good, floored(at_zero - at_best), jnp.nan
-    )
+    is_good, ratios = is_settled & jnp.isfinite(at_zero), floored(at_zero - at_best)
+    return jnp.where(is_good, best, jnp.nan), jnp.where(is_good, ratios, jnp.nan)
 
 
 def checked_count(name: str, count: Any, least: int) -> int:
@@ -126,7 +131,6 @@ def over_toys(
     require_choice("ensemble", ensemble, ENSEMBLES)
     n, first = checked_count("n", n, 1), checked_count("first", first, 0)
     checked_count("first + n", first + n, 1)
-    with_arguments(model)
     require_drawable(model)
     model, mu = with_arguments(model, mu=checked_mu(mu))
     words = key_words(key)
