@@ -107,8 +107,8 @@ def product_deviance(terms: Terms, mu: Array) -> Array:
         return excess * (1 + doubt * square) + square
 
     def add(total: Array, group: tuple[Array, Array]) -> Array:
-        group = computed_once(group) if groups > 1 else group
-        excess = fold_terms(multiply, zeros, Terms(*group, terms.doubt), mu.ndim)
+        values, precision = computed_once(group) if groups > 1 else group
+        excess = fold_terms(multiply, zeros, Terms(values, precision, terms.doubt), mu.ndim)
         return total + scaled_log1p(computed_once(excess), doubt)
 
     zeros = jnp.zeros_like(mu)
