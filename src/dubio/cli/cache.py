@@ -30,17 +30,18 @@ def stored(function: Callable[..., Any]) -> Callable[..., Any]:
     """Do as `jax.jit` for a function of plain arrays, but store the trace too, as JAX does not."""
 
     def call(*arrays: Any) -> Any:
+        def run(trace: bytes | bytearray) -> Any:
+            return tuned_jit(export.deserialize(bytearray(trace)).call)(*arrays)
+
         name = f"{function.__name__}-{_fingerprint(arrays)}.trace"
         folder = _folder()
         if folder and (folder / name).exists():
             with contextlib.suppress(Exception):  # a damaged file is written anew
-                return tuned_jit(export.deserialize(bytearray((folder / name).read_bytes())).call)(
-                    *arrays
-                )
+                return run((folder / name).read_bytes())
         content = export.export(jax.jit(function))(*arrays).serialize()
         if folder:
             _write_whole(folder / name, content)
-        return tuned_jit(export.deserialize(content).call)(*arrays)
+        return run(content)
 
     return call
 

@@ -24,9 +24,7 @@ Result = dict[str, Any]  # "value", "lower", "upper", "status", and what is part
 _METHODS = ("cowan", "bayesian", "bartlett", "wilks", "dagostini", "pdg", "weighted_mean")
 
 
-def combine(
-    model: Independent, cl: float, seed: int, jit: Callable[..., Any] = jax.jit
-) -> dict[str, Result]:
+def combine(model: Independent, cl: float, seed: int, jit: Callable[..., Any]) -> dict[str, Result]:
     """Return each method's result by name, as plain Python, with the headline first."""
     require_probability("cl", np.asarray(cl))
     require_calibratable(model, np.asarray(cl))
