@@ -19,19 +19,27 @@ def examples() -> dict[str, Traversable]:
     return {Path(file.name).stem: file for file in files if file.name.endswith((".csv", ".toml"))}
 
 
+def suffix(source: str | PathLike[str]) -> str:
+    """Return the ending of a file's name, or of a shipped example's, in lower case."""
+    return Path(_located(source).name).suffix.lower()
+
+
 def read_text(source: str | PathLike[str]) -> str:
     """Return the text of a file, or of the shipped example `example:NAME`."""
-    file: Traversable = Path(source)
-    if isinstance(source, str) and source.startswith(EXAMPLE_PREFIX):
-        name, known = source.removeprefix(EXAMPLE_PREFIX), examples()
-        if name not in known:
-            raise InputError(f"{source}: no such example; choose from {', '.join(known)}")
-        file = known[name]
     try:
-        with file.open("rb") as stream:
+        with _located(source).open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
     except OSError as problem:
         raise InputError(f"{source}: {problem.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def _located(source: str | PathLike[str]) -> Traversable:
+    if not (isinstance(source, str) and source.startswith(EXAMPLE_PREFIX)):
+        return Path(source)
+    name, known = source.removeprefix(EXAMPLE_PREFIX), examples()
+    if name not in known:
+        raise InputError(f"{source}: no such example; choose from {', '.join(known)}")
+    return known[name]

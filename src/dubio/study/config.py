@@ -1,7 +1,6 @@
 """A study's TOML file."""
 
 import itertools
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
@@ -10,8 +9,9 @@ from pydantic import BeforeValidator, Field
 
 from dubio.errors import InputError
 from dubio.inference.interval import LEVELS_REMEDY, MAX_CALIBRATED_SIZE, is_calibratable
-from dubio.io.files import EXAMPLE_PREFIX, read_text
+from dubio.io.files import EXAMPLE_PREFIX
 from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
+from dubio.io.schema import Schema, load, validated
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import MAX_MEASUREMENTS
 from dubio.toys.ensembles import MAX_TOYS
@@ -44,11 +44,7 @@ class GridPoint(NamedTuple):
     assumed: ErrorOnError
 
 
-class Study(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        extra="forbid", strict=True, allow_inf_nan=False, frozen=True
-    )
-
+class Study(Schema):
     errors: Annotated[list[_Positive], Field(min_length=1, max_length=MAX_MEASUREMENTS)] | None = (
         None
     )
@@ -59,8 +55,8 @@ class Study(pydantic.BaseModel):
     rate: _Rates | None = None
     assumed_epsilon: _Epsilons | None = None
     ensemble: Literal["cowan", "dagostini"] = "cowan"
-    methods: _Methods = list(get_args(Method))
-    cl: _Levels = [0.6827]
+    methods: _Methods = Field(list(get_args(Method)))
+    cl: _Levels = Field([0.6827])
     toys: Annotated[int, BeforeValidator(_as_count), Field(ge=1, le=MAX_TOYS)] = 10_000
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
@@ -97,10 +93,7 @@ class Study(pydantic.BaseModel):
 
 def load_study(source: str) -> Study:
     """Return the study in a file, with its `data` replaced by the errors found there."""
-    try:
-        study = _validated(tomllib.loads(read_text(source)), source)
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
-        raise InputError(f"{source}: not valid TOML: {problem}") from None
+    study = load(Study, source, "study")
     if study.data is None:
         return study
     is_example = study.data.startswith(EXAMPLE_PREFIX)
@@ -116,21 +109,4 @@ def load_study(source: str) -> Study:
                 f'{source}: {study.data} has an ε for each row; give one "epsilon" here'
             )
         resolved["epsilon"] = float(data.epsilon)
-    return _validated(resolved, source)
-
-
-def _validated(entries: dict[str, Any], source: str) -> Study:
-    try:
-        return Study.model_validate(entries)
-    except pydantic.ValidationError as problems:
-        raise InputError(f"{source}: {'; '.join(map(_sentence, problems.errors()))}") from None
-
-
-def _sentence(problem: Any) -> str:
-    if not problem["loc"]:
-        return str(problem["ctx"]["error"])
-    key = problem["loc"][0]
-    if problem["type"] == "extra_forbidden":
-        return f'unknown key "{key}" (the keys are {", ".join(Study.model_fields)})'
-    verb = "has" if len(problem["loc"]) > 1 else "is"
-    return f'"{key}" {verb} {problem["input"]!r:.40}: {problem["msg"].replace("Input ", "it ")}'
+    return validated(Study, resolved, source)

@@ -1,0 +1,100 @@
+"""TOML files, checked against a pydantic schema, with each problem as a sentence."""
+
+import tomllib
+from os import PathLike
+from typing import Any, TypeVar
+
+import pydantic
+
+from dubio.errors import InputError
+from dubio.io.files import read_text, suffix
+
+_MAX_PROBLEMS_SHOWN = 4
+_MISPLACED = {
+    "study": "this file describes a study; run it with dubio study",
+    "combine": "this file holds measurements; run it with dubio combine, or name it as "
+    '"data" in a study',
+}
+_IN_TOML_TERMS = {
+    "model_type": "it should be a table",
+    "dict_type": "it should be a table",
+    "list_type": "it should be a list, in [ ]",
+    "string_type": "it should be text, in quotes",
+    "bool_type": "it should be true or false",
+}
+
+
+class Schema(pydantic.BaseModel):
+    """A TOML table in which nothing is converted, ignored or infinite."""
+
+    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False, frozen=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _has_only_known_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict) and (unknown := [k for k in table if k not in cls.model_fields]):
+            named = ", ".join(f'"{key:.40}"' for key in unknown[:_MAX_PROBLEMS_SHOWN])
+            raise ValueError(f"unknown key {named} (the keys are {', '.join(cls.model_fields)})")
+        return table
+
+
+SchemaT = TypeVar("SchemaT", bound=Schema)
+
+
+def load(schema: type[SchemaT], source: str | PathLike[str], command: str) -> SchemaT:
+    """Return the checked contents of a TOML file that was given to `dubio COMMAND`."""
+    if suffix(source) == ".csv":
+        raise InputError(f"{source}: {_MISPLACED['combine']}")
+    entries = parse_toml(source)
+    if (meant_for := command_for(entries)) not in (None, command):
+        raise InputError(f"{source}: {_MISPLACED[str(meant_for)]}")
+    return validated(schema, entries, source)
+
+
+def parse_toml(source: str | PathLike[str]) -> dict[str, Any]:
+    text = read_text(source)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as problem:
+        raise InputError(f"{source}: not valid TOML: {problem}") from None
+
+
+def command_for(entries: dict[str, Any]) -> str | None:
+    """Return the command that reads a TOML file with these entries, if they show it."""
+    if "measurement" in entries:
+        return "combine"
+    return "study" if "errors" in entries or "data" in entries else None
+
+
+def validated(
+    schema: type[SchemaT], entries: dict[str, Any], source: str | PathLike[str]
+) -> SchemaT:
+    try:
+        return schema.model_validate(entries)
+    except pydantic.ValidationError as failure:
+        problems = failure.errors()
+    sentences = [_sentence(problem, entries) for problem in problems[:_MAX_PROBLEMS_SHOWN]]
+    if len(problems) > len(sentences):
+        sentences.append(f"and {len(problems) - len(sentences)} more")
+    raise InputError(f"{source}: {'; '.join(sentences)}")
+
+
+def entry_name(kind: str, index: int, name: object) -> str:
+    """Return the words for one table in a list, such as `source 2 ("PDF")`."""
+    return f"{kind} {index + 1}" + (f' ("{name:.40}")' if name and isinstance(name, str) else "")
+
+
+def _sentence(problem: Any, entries: dict[str, Any]) -> str:
+    path, place = problem["loc"], ""
+    if len(path) > 1 and isinstance(listed := entries[path[0]], list):
+        entry = listed[path[1]] if isinstance(path[1], int) else None
+        if isinstance(entry, dict):
+            place = entry_name(path[0], path[1], entry.get("label", entry.get("name"))) + ": "
+            path = path[2:]
+    if problem["type"] == "value_error":
+        return place + (f'"{path[0]}": ' if path else "") + str(problem["ctx"]["error"])
+    if problem["type"] == "missing":
+        return place + (f'"{path[0]}": ' if len(path) > 1 else "") + f'"{path[-1]}" is missing'
+    remedy = _IN_TOML_TERMS.get(problem["type"], problem["msg"].replace("Input ", "it "))
+    subject = f'"{path[0]}" {"has" if len(path) > 1 else "is"}' if path else "it is"
+    return f"{place}{subject} {problem['input']!r:.40}: {remedy}"
