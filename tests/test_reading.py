@@ -41,7 +41,7 @@ def saved(tmp_path):
 )
 def test_files_as_people_save_them(saved, content):
     data = read_measurements(saved(content))
-    assert (data.labels, list(data.values), list(data.errors)) == (
+    assert (data.labels, list(data.upper.values), list(data.upper.errors)) == (
         ["Müller", "B"],
         [-1.5, 3],
         [0.25, 0.1],
@@ -71,7 +71,14 @@ def test_files_as_people_save_them(saved, content):
         ("value,error,theory\n1,1,1\n", "unknown column 'theory'"),
         ("value,error,error\n1,1,1\n", 'two columns are named "error"'),
         ("value,error,syst\n1,1,1\n", 'give "value" with "error", or'),
-        ("value,stat,syst\n1,1,1\n", "--doubt total"),
+        ("value,stat,syst\n1,0,0\n", 'line 2: "stat" is 0'),
+        ("value,stat,syst\n1,1,-1\n", 'line 2: "syst" is -1'),
+        ("value,error_plus\n1,1\n", '"error_plus" with "error_minus"'),
+        ("value,error,error_plus,error_minus\n1,1,1,1\n", 'give either "error", or'),
+        ("value,error_plus,error_minus\n1,-1,2\n", 'line 2: "error_plus" is -1'),
+        ("value,error_plus,error_minus\n1,1,0\n", "0 on one side"),
+        ("label,value,error,group\nCDF, 2022,80433.5,9.4\n", '"group" is the bare number'),
+        ("value,error,group\n1,1,beam\n2,1,Beam\n", "line 3: group 'Beam' is nearly 'beam'"),
         ("value;error\n80.360;9,5\n", "one decimal mark"),
         ("value;error\n80.360;9\n", "decimals or thousands"),
         ("value\terror\n80,360\t9\n", "decimals or thousands"),
@@ -92,11 +99,22 @@ def test_epsilon_is_the_callers_else_the_files_else_one_half(saved):
     assert dubio.read(saved(CLEAN)).eoe.epsilon == [0.5]
 
 
-def test_stat_and_syst_add_in_quadrature(saved):
-    assert list(dubio.read(saved("value,stat,syst\n1,3,4\n2,2,0\n"), doubt="total").errors) == [
-        5,
-        2,
-    ]
+def test_syst_is_doubted_unless_the_total_is_asked_for(saved):
+    path = saved("value,stat,syst\n1,3,4\n2,2,0\n")
+    split, total = read_measurements(path), read_measurements(path, doubt="total")
+    assert (split.doubt, split.epsilon, split.lower) == ("syst", 0.5, None)
+    assert (list(split.upper.stat), list(split.upper.errors)) == ([3, 2], [4, 0])
+    assert (total.doubt, list(total.upper.errors)) == ("total", [5, 2])
+    with pytest.raises(dubio.InputError, match=r'data\.csv: there is no "syst" to doubt'):
+        dubio.read(saved(CLEAN), doubt="syst")
+
+
+def test_asymmetric_errors_and_groups(saved):
+    rows = "1,3,+4,−0,bottle\n2,0,2,-1,beam\n3,0,1,2,bottle\n4,0,1,1,\n"
+    data = read_measurements(saved("value,stat,Syst Plus,syst_minus,group\n" + rows), doubt="total")
+    assert (list(data.upper.errors), list(data.lower.errors)) == ([5, 2, 1, 1], [3, 1, 2, 1])
+    assert data.groups == {"bottle": [0, 2], "beam": [1]}
+    assert read_measurements(saved("value,error,group\n1,1,7\n")).groups == {"7": [0]}
 
 
 def test_the_shipped_data_give_their_check_values():

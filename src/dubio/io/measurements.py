@@ -1,44 +1,53 @@
-"""Measurements from a table: label,value,error or label,value,stat,syst."""
+"""A file of measurements, CSV or TOML, as a model with its labels and notes."""
 
 import dataclasses
-import itertools
-import math
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.io.files import read_text
-from dubio.io.table import Row, Table, is_number, parse_table
+from dubio.io.assembly import Epsilon, assemble
+from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
+from dubio.io.contents import Contents, groups_of, require_usable_errors
+from dubio.io.contents import Prediction as Prediction
+from dubio.io.csv_file import read_csv
+from dubio.io.files import suffix
+from dubio.io.toml_file import read_toml
 from dubio.model.checks import require_choice
-from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import MAX_MEASUREMENTS, Independent, independent
+from dubio.model.independent import Model
 
-DEFAULT_EPSILON = 0.5
-_NUMBER_COLUMNS = ("value", "error", "stat", "syst", "epsilon")
-_NOTE_COLUMNS = ("reference", "note", "notes", "comment", "comments", "remark", "remarks")
-_SUMMARY_LABELS = ("total", "sum", "mean", "weighted mean", "average", "weighted average")
-_FINEST_RELATIVE_ERROR = 1e-13  # float64 then rounds a value by a thousandth of its error
+DOUBTS = ("total", "syst")
 
 
 @dataclasses.dataclass(frozen=True)
 class Measurements:
     labels: list[str]
-    values: np.ndarray
-    errors: np.ndarray
-    epsilon: np.ndarray  # one number, or one for each measurement
+    upper: Model  # with every upper error
+    lower: Model | None  # with every lower error; None if no error is asymmetric
+    doubt: str  # what was doubted
+    epsilon: Epsilon  # shared by all that is doubted; else by row, or by doubted source
+    parameters: list[str]  # empty for a plain average
+    title: str
+    unit: str
+    caveats: list[str]
+    groups: dict[str, list[int]]
+    predictions: list[Prediction]
 
-    def model(self) -> Independent:
-        return independent(self.values, self.errors, ErrorOnError.from_epsilon(self.epsilon))
+    def model(self) -> Model:
+        """Return the model, with any asymmetric error taken at the fitted point."""
+        if self.lower is None:
+            return self.upper
+        from dubio.fitting.asymmetric import at_fitted_errors
+
+        return at_fitted_errors(self.upper, self.lower)
 
 
-def read(
-    source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None
-) -> Independent:
-    """Return the model for a CSV file, or for a shipped `example:NAME`.
+def read(source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None) -> Model:
+    """Return the model for a CSV or TOML file, or for a shipped `example:NAME`.
 
-    ε is `epsilon`, else the file's, else 0.5. `doubt="total"` adds `stat` and `syst` in quadrature.
+    ε is `epsilon`, else the file's, else 0.5. It applies to the systematic errors where the file
+    separates them, and with `doubt="total"` to the total errors.
 
     >>> read("example:kaon-mass").size
     6
@@ -50,76 +59,43 @@ def read_measurements(
     source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None
 ) -> Measurements:
     if doubt is not None:
-        require_choice("doubt", doubt, ("total",))
-    table = parse_table(read_text(source), str(source))
-    error_columns = _error_columns(table, doubt)
-    if not table.rows:
-        raise InputError(f"{source}: no rows below the header; give at least one measurement")
-    if len(table.rows) > MAX_MEASUREMENTS:
-        raise InputError(f"{source}: {len(table.rows)} rows; the limit is {MAX_MEASUREMENTS}")
-    _refuse_summary_rows(table)
-    _refuse_shifted_cells(table)
-    numbers = table.numbers([name for name in _NUMBER_COLUMNS if name in table.columns])
-    errors = [
-        _total_error(row, {name: column[i] for name, column in numbers.items()}, error_columns)
-        for i, row in enumerate(table.rows)
-    ]
-    if epsilon is None:
-        own = numbers.get("epsilon", [DEFAULT_EPSILON])
-        epsilon = own[0] if len(set(own)) == 1 else own
-    labels = [row.cells.get("label") or str(i) for i, row in enumerate(table.rows, 1)]
-    return Measurements(labels, np.array(numbers["value"]), np.array(errors), np.array(epsilon))
+        require_choice("doubt", doubt, DOUBTS)
+    contents = read_toml(source) if suffix(source) == ".toml" else read_csv(source)
+    require_usable_errors(contents)
+    try:
+        doubt = _what_is_doubted(contents, doubt)
+        upper, epsilon_used = assemble(contents, 0, epsilon, doubt)
+        lower = assemble(contents, 1, epsilon, doubt).model if contents.is_asymmetric else None
+    except InputError as problem:
+        raise InputError(f"{source}: {problem}") from None
+    return Measurements(
+        labels=[row.label for row in contents.rows],
+        upper=upper,
+        lower=lower,
+        doubt=doubt,
+        epsilon=epsilon_used,
+        parameters=contents.parameters,
+        title=contents.title,
+        unit=contents.unit,
+        caveats=contents.caveats,
+        groups=groups_of(contents.rows),
+        predictions=[_with_epsilon(prediction, epsilon) for prediction in contents.predictions],
+    )
 
 
-def _error_columns(table: Table, doubt: str | None) -> list[str]:
-    known = ("label", *_NUMBER_COLUMNS, *_NOTE_COLUMNS)
-    if unknown := [name for name in table.columns if name not in known]:
+def _what_is_doubted(contents: Contents, wanted: str | None) -> str:
+    if contents.separates_syst:
+        return wanted or "syst"
+    if wanted == "syst":
         raise InputError(
-            f"{table.header_place}: unknown column {unknown[0]!r}; choose from {', '.join(known)}"
+            'there is no "syst" to doubt, only whole errors; split them into "stat" and "syst", '
+            "or doubt the total"
         )
-    columns: list[str] = [name for name in ("error", "stat", "syst") if name in table.columns]
-    if "value" not in table.columns or columns not in (["error"], ["stat", "syst"]):
-        raise InputError(
-            f'{table.header_place}: give "value" with "error", or with "stat" and "syst"'
-        )
-    if len(columns) == 2 and doubt is None:
-        raise InputError(
-            f'{table.header_place}: "stat" and "syst" are separate, but only a whole error can be '
-            'doubted; to add them in quadrature, pass --doubt total (or doubt = "total")'
-        )
-    return columns
+    return "total"
 
 
-def _refuse_summary_rows(table: Table) -> None:
-    for row in table.rows:
-        if row.cells.get("label", "").lower().rstrip(":") in _SUMMARY_LABELS:
-            raise InputError(
-                f"{row.place}: {row.cells['label']!r} looks like a summary of the other rows; "
-                "remove it, or rename it if it is a measurement"
-            )
-
-
-def _refuse_shifted_cells(table: Table) -> None:
-    """An extra delimiter pushes a row's last number into its note, where it would go unseen."""
-    for row, name in itertools.product(table.rows, _NOTE_COLUMNS):
-        if is_number(row.cells.get(name, "")):
-            raise InputError(
-                f'{row.place}: "{name}" is the bare number {row.cells[name]}; look for an extra '
-                f"{table.delimiter!r} in the row, or else add a word to it"
-            )
-
-
-def _total_error(row: Row, numbers: dict[str, float], error_columns: list[str]) -> float:
-    """Return the row's whole error, having checked all of its numbers."""
-    total = math.hypot(*(numbers[name] for name in error_columns))
-    for name in error_columns:
-        if numbers[name] < 0 or total == 0:
-            raise InputError(f'{row.place}: "{name}" is {row.cells[name]}; give a positive error')
-    if numbers.get("epsilon", 0) < 0:
-        raise InputError(f'{row.place}: "epsilon" is {row.cells["epsilon"]}; give zero or more')
-    if total < _FINEST_RELATIVE_ERROR * abs(numbers["value"]):
-        raise InputError(
-            f"{row.place}: the error is below {_FINEST_RELATIVE_ERROR:g} of the value, so digits "
-            "would be lost; subtract a common offset from all values"
-        )
-    return total
+def _with_epsilon(prediction: Prediction, epsilon: Any) -> Prediction:
+    """The caller's ε replaces that of a doubted prediction too, so that 0 trusts everything."""
+    if epsilon is None or np.ndim(epsilon) or not prediction.epsilon:
+        return prediction
+    return dataclasses.replace(prediction, epsilon=float(epsilon))

@@ -20,6 +20,7 @@ _IN_TOML_TERMS = {
     "dict_type": "it should be a table",
     "list_type": "it should be a list, in [ ]",
     "string_type": "it should be text, in quotes",
+    "string_too_short": "it should not be empty",
     "bool_type": "it should be true or false",
 }
 
@@ -39,6 +40,11 @@ class Schema(pydantic.BaseModel):
 
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
+
+
+def as_list(entry: Any) -> Any:
+    """Take a lone entry for a list of one."""
+    return entry if isinstance(entry, list) else [entry]
 
 
 def load(schema: type[SchemaT], source: str | PathLike[str], command: str) -> SchemaT:
@@ -85,16 +91,16 @@ def entry_name(kind: str, index: int, name: object) -> str:
 
 
 def _sentence(problem: Any, entries: dict[str, Any]) -> str:
-    path, place = problem["loc"], ""
-    if len(path) > 1 and isinstance(listed := entries[path[0]], list):
-        entry = listed[path[1]] if isinstance(path[1], int) else None
-        if isinstance(entry, dict):
+    path, place, table = problem["loc"], "", entries
+    if len(path) > 1 and isinstance(path[1], int):
+        entry = as_list(entries[path[0]])[path[1]]
+        if isinstance(entry, dict) and (path[2:] or problem["type"] == "value_error"):
             place = entry_name(path[0], path[1], entry.get("label", entry.get("name"))) + ": "
-            path = path[2:]
+            path, table = path[2:], entry
     if problem["type"] == "value_error":
         return place + (f'"{path[0]}": ' if path else "") + str(problem["ctx"]["error"])
     if problem["type"] == "missing":
         return place + (f'"{path[0]}": ' if len(path) > 1 else "") + f'"{path[-1]}" is missing'
     remedy = _IN_TOML_TERMS.get(problem["type"], problem["msg"].replace("Input ", "it "))
-    subject = f'"{path[0]}" {"has" if len(path) > 1 else "is"}' if path else "it is"
-    return f"{place}{subject} {problem['input']!r:.40}: {remedy}"
+    is_part = len(path) > 1 and (isinstance(path[1], int) or table[path[0]] is not problem["input"])
+    return f'{place}"{path[0]}" {"has" if is_part else "is"} {problem["input"]!r:.40}: {remedy}'

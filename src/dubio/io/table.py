@@ -62,7 +62,7 @@ def parse_table(text: str, source: str) -> Table:
         if not _is_comment(line) and _holds_a_measurement(line):
             raise InputError(f"{source}, line {number}: numbers above the header; move them below")
     records = _records(lines, start, delimiter, source)
-    names = [name.lower() for name in next(records)[1]]
+    names = [name.lower().replace(" ", "_") for name in next(records)[1]]
     columns = [name for name in names if name]
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise InputError(f'{header_place}: two columns are named "{repeated[0]}"')
