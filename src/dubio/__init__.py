@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from dubio.inference.interval import Interval as Interval
     from dubio.inference.interval import interval as interval
     from dubio.io.measurements import read as read
+    from dubio.model.correlated import Correlated as Correlated
+    from dubio.model.correlated import correlated as correlated
+    from dubio.model.sources import Source as Source
     from dubio.model.gamma import ErrorOnError as ErrorOnError
     from dubio.model.independent import Independent as Independent
     from dubio.model.independent import independent as independent
-    from dubio.model.likelihood import log_likelihood as log_likelihood
+    from dubio.fitting.fit import log_likelihood as log_likelihood
     from dubio.toys.ensembles import simulate as simulate
     from dubio.toys.ensembles import toy_likelihood_ratios as toy_likelihood_ratios
     from dubio.toys.repetitions import simulate_repetitions as simulate_repetitions
@@ -33,12 +36,13 @@ _MODULES = {
     "bayes.posterior": ("Posterior", "posterior"),
     "errors": ("InputError", "Status"),
     "fitting.averages": ("PDGAverage", "WeightedMean", "pdg_average", "weighted_mean"),
-    "fitting.fit": ("Fit", "fit", "likelihood_ratio"),
+    "fitting.fit": ("Fit", "fit", "likelihood_ratio", "log_likelihood"),
     "inference.interval": ("Interval", "interval"),
     "io.measurements": ("read",),
+    "model.correlated": ("Correlated", "correlated"),
+    "model.sources": ("Source",),
     "model.gamma": ("ErrorOnError",),
     "model.independent": ("Independent", "independent"),
-    "model.likelihood": ("log_likelihood",),
     "toys.ensembles": ("simulate", "toy_likelihood_ratios"),
     "toys.repetitions": ("simulate_repetitions",),
 }

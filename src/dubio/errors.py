@@ -27,6 +27,6 @@ _EXPLANATIONS = {
     Status.STEP_LIMIT: "the solver ran out of steps",
     Status.NOT_FINITE: "the numbers overflowed; look for a misplaced exponent, and use float64",
     Status.INVALID_INPUT: "a value, error, ε or level is not finite or is out of range",
-    Status.UNRESOLVED: "float32 cannot resolve the errors; subtract an offset or enable float64",
+    Status.UNRESOLVED: "rounding swamps the errors; subtract an offset, enable float64, or lower ε",
     Status.IMPRECISE: "the toys ran out before the Monte Carlo error met its target",
 }

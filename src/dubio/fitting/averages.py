@@ -8,17 +8,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.errors import Status
-from dubio.fitting.fit import HasStatus
-from dubio.model.independent import (
-    checked_mask,
-    downgrade,
-    is_positive,
-    measurement_shape,
-    measurement_status,
-    nan_unless_converged,
-    require_errors,
-    require_values,
-)
+from dubio.model.status import HasStatus
+from dubio.model.checks import checked_mask
+from dubio.model.status import downgrade
+from dubio.model.checks import is_positive
+from dubio.model.checks import measurement_shape
+from dubio.model.status import measurement_status
+from dubio.model.status import nan_unless_converged
+from dubio.model.checks import require_errors
+from dubio.model.checks import require_values
+from dubio.model.independent import MAX_MEASUREMENTS
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -72,7 +71,7 @@ def pdg_average(
 def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:
     values, mask = as_floats("values", values), checked_mask(mask)
     errors = {name: as_floats(name, numbers) for name, numbers in errors.items()}
-    shape = measurement_shape(values, mask=mask.shape, **{n: x.shape for n, x in errors.items()})
+    shape = measurement_shape(values, MAX_MEASUREMENTS, mask=mask.shape, **{n: x.shape for n, x in errors.items()})
     require_values(values, mask)
     for name, numbers in errors.items():
         require_errors(name, numbers, mask)

@@ -1,4 +1,4 @@
-"""The maximum-likelihood fit and the likelihood ratio."""
+"""The maximum-likelihood fit, the likelihood and its ratio, for every kind of model."""
 
 import dataclasses
 from typing import Any
@@ -7,31 +7,36 @@ import jax
 import jax.numpy as jnp
 
 from dubio.errors import Status
+from dubio.fitting.scales import PRECISE, THOROUGH, best_solution, search
 from dubio.fitting.search import local_minima, lowest, polish
-from dubio.model.checks import checked_mu
-from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
-from dubio.model.likelihood import Profile, deviance
+from dubio.model.correlated import Correlated
+from dubio.model.independent import Independent, Model, with_arguments, with_mu
+from dubio.model.likelihood import Profile, deviance, log_normalisation
+from dubio.model.solution import Solution, log_constant
+from dubio.model.status import HasStatus, downgrade, nan_unless_converged
+from dubio.model.system import (
+    System,
+    centre,
+    held_at,
+    lane_count,
+    over_systems,
+    system_of,
+    tested_last,
+)
 from dubio.model.terms import Standardised, standardise
-from dubio.numerics.batching import on_cpu, over_batch, rows_within
+from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array
-
-
-class HasStatus:
-    status: Array
-
-    @property
-    def converged(self) -> Array:
-        return self.status == Status.CONVERGED
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fit(HasStatus):
-    mu: Array
+    mu: Array  # with a last axis of parameters, if the model has a design matrix
+    deviance: Array  # the least Q, which is χ² at ε = 0
     status: Array  # a Status code for each fit
 
 
-def fit(model: Independent) -> Fit:
+def fit(model: Model) -> Fit:
     """Return the global maximum of the likelihood, for each row of the batch.
 
     >>> import dubio
@@ -40,16 +45,46 @@ def fit(model: Independent) -> Fit:
     2.2279
     """
     (model,) = with_arguments(model)
+    if isinstance(model, Correlated):
+        found = over_fits(_fit_system, system_of(model), model.batch_shape)
+        return found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
     block = rows_within(2**12 if on_cpu() else 2**26, model.size * min(model.size, 8))
     return over_batch(_fit, model.batch_shape, (model,), block=block, blocks_per_call=16)
 
 
-def likelihood_ratio(model: Independent, mu: Any) -> Array:
-    """Return q(mu) = 2 ln[L(best fit) / L(mu)] ≥ 0. `mu` broadcasts against the batch axes."""
-    best = fit(model).mu
-    model, mu, best = with_arguments(model, mu=checked_mu(mu), best=best)
+def log_likelihood(model: Model, mu: Any) -> Array:
+    """Return ln L(mu), Cowan's profile. For whole errors it is the logarithm of Eq. (30).
+
+    `mu` broadcasts against the batch axes. An invalid row gives NaN.
+    """
+    model, mu, _ = with_mu(model, mu)
+    if isinstance(model, Correlated):
+        return over_fits(_system_log_likelihood, system_of(model), model.batch_shape, (mu,))
+    return _over_points(_log_likelihood, model, mu[..., 0])
+
+
+def likelihood_ratio(model: Model, mu: Any, *, parameters: Any = None) -> Array:
+    """Return q(mu) = 2 ln[L(best fit) / L(mu)] ≥ 0. `mu` broadcasts against the batch axes.
+
+    With a design matrix, `parameters` are the indices that `mu` holds. The others are profiled.
+    """
+    best = fit(model)
+    model, mu, tested = with_mu(model, mu, parameters)
+    if isinstance(model, Correlated):
+        system, least = tested_last(system_of(model), tested), with_arguments(model, q=best.deviance)[1]
+        return over_fits(_system_ratio, system, model.batch_shape, (mu, least))
+    return _over_points(_ratio, model, mu[..., 0], with_arguments(model, best=best.mu)[1])
+
+
+def _over_points(kernel: Kernel, model: Independent, *points: Array) -> Array:
     block = rows_within(2**13 if on_cpu() else 2**22, model.size)
-    return over_batch(_ratio, mu.shape, (model, mu, best), block=block, blocks_per_call=4)
+    return over_batch(kernel, model.batch_shape, (model, *points), block=block, blocks_per_call=4)
+
+
+def over_fits(kernel: Kernel, system: System, batch: tuple[int, ...], arguments: Any = ()) -> Any:
+    """Run a kernel on blocks of rows that are large enough to keep the search's lanes busy."""
+    lanes = lane_count(system.rows.mask.shape[-1], system.rows.rank.shape[-1])
+    return over_systems(kernel, system, batch, arguments, block=3 * lanes)
 
 
 def best_fit(standard: Standardised, minima: Array) -> Fit:
@@ -58,7 +93,13 @@ def best_fit(standard: Standardised, minima: Array) -> Fit:
     start = lowest(minima, deviance(jax.lax.stop_gradient(terms), minima))
     mu, is_settled = polish(terms, start, final_step=True)
     status = downgrade(standard.status, jnp.isfinite(mu), Status.NOT_FINITE)
-    return Fit(mu, downgrade(status, is_settled, Status.STEP_LIMIT))
+    return Fit(mu, deviance(terms, mu), downgrade(status, is_settled, Status.STEP_LIMIT))
+
+
+def fit_system(system: System, status: Array) -> tuple[Solution, Array]:
+    """Return the best solution of a centred system. A single dataset can afford every start."""
+    effort = THOROUGH if system.rows.values.shape[-1] == 1 else PRECISE
+    return best_solution(system, search(system, effort), status)
 
 
 def floored(ratio: Array) -> Array:
@@ -69,9 +110,37 @@ def floored(ratio: Array) -> Array:
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
     best = best_fit(standard, local_minima(standard.terms))
-    return Fit(nan_unless_converged(best.status, best.mu * standard.unit), best.status)
+    return Fit(*nan_unless_converged(best.status, (best.mu * standard.unit, best.deviance)), best.status)
+
+
+def _log_likelihood(model: Independent, mu: Array) -> Array:
+    standard = standardise(model)
+    logarithm = log_normalisation(standard) - deviance(standard.terms, mu / standard.unit) / 2
+    return nan_unless_converged(standard.status, logarithm)
 
 
 def _ratio(model: Independent, mu: Array, best: Array) -> Array:
     standard = standardise(model)
     return floored(Profile(standard.terms, best / standard.unit).at(mu / standard.unit))
+
+
+def _fit_system(system: System) -> Fit:
+    centred = centre(system)
+    solution, status = fit_system(centred.system, centred.status)
+    numbers = centred.to_mu(solution.beta).T, floored(solution.deviance)
+    return Fit(*nan_unless_converged(status, numbers), status)
+
+
+def _held_deviance(system: System, mu: Array) -> tuple[Array, System]:
+    centred = centre(system)
+    solution, status = fit_system(held_at(centred.system, centred.to_beta(mu.T)), centred.status)
+    return nan_unless_converged(status, solution.deviance), centred.system
+
+
+def _system_log_likelihood(system: System, mu: Array) -> Array:
+    held, system = _held_deviance(system, mu)
+    return log_constant(system) - held / 2
+
+
+def _system_ratio(system: System, mu: Array, least: Array) -> Array:
+    return floored(_held_deviance(system, mu)[0] - least)

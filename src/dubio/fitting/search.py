@@ -94,7 +94,8 @@ def race(terms: Terms) -> Array:
         return jnp.clip(values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32)
 
     precision = jnp.minimum(terms.precision, _RACE_RANGE**2).astype(jnp.float32)
-    rough = Terms(rounded(terms.values), precision, terms.doubt.astype(jnp.float32))
+    rough = jax.tree.map(lambda x: x.astype(jnp.float32), terms)
+    rough = rough._replace(values=rounded(terms.values), precision=precision)
     mu = lax.fori_loop(0, _RACE_STEPS, lambda _, mu: mu + descent_step(rough, mu), rounded(starts))
     moves = jnp.where(jnp.isfinite(mu), mu - rounded(starts), 0.0)
     candidates = computed_once(starts + moves.astype(starts.dtype))
@@ -103,6 +104,9 @@ def race(terms: Terms) -> Array:
 
 def _heat_winners(terms: Terms) -> Array:
     """Deal many measurements into heats, and return the one with the least deviance in each."""
+    if terms.known is not None:  # doubting the total errors ranks nearly alike, and needs no cubic
+        precision = terms.precision / (1 + terms.known * terms.precision)
+        terms = computed_once(Terms(terms.values, precision, terms.doubt.max(0, keepdims=True)))
     rounds = -(-len(terms.values) // _RUNNERS)
     places = np.arange(rounds * _RUNNERS).reshape(rounds, _RUNNERS) % len(terms.values)
     return computed_once(

@@ -9,13 +9,16 @@ import numpy as np
 from jax import lax
 
 from dubio.errors import InputError, Status
-from dubio.fitting.fit import HasStatus
+from dubio.model.status import HasStatus
 from dubio.fitting.landmarks import survey
 from dubio.inference.calibration import calibrate
 from dubio.inference.crossings import crossings, reach_to, turning_points
 from dubio.inference.thresholds import bartlett_factor, wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
-from dubio.model.independent import Independent, downgrade, nan_unless_converged, with_arguments
+from dubio.model.independent import Independent
+from dubio.model.status import downgrade
+from dubio.model.status import nan_unless_converged
+from dubio.model.independent import with_arguments
 from dubio.model.likelihood import Profile
 from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within

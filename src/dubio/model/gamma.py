@@ -165,16 +165,20 @@ def _checked(name: str, numbers: Any, in_range: Callable[[Array], Array], wanted
     return xp.where(is_valid, numbers, np.nan)
 
 
-def _density_of_logarithm(law: ErrorOnError, omega: Array) -> Array:
-    """Return ω g(ω), written about the mean of ω so that nothing cancels at large k."""
-    omega, scale, shape = jnp.broadcast_arrays(omega, law.variance_scale, law.shape)
-    x = omega * scale
-    height = jnp.where(
+def log_peak_density(shape: Array) -> Array:
+    """Return ln[k^k e^−k / Γ(k)], which is the log density of ln ω at its mode."""
+    return jnp.where(
         shape > _SERIES_FROM_SHAPE,
         jnp.log(shape / (2 * jnp.pi)) / 2 - polynomial(_STIRLING_SERIES, shape**-2) / shape,
         shape * (jnp.log(shape) - 1) - gammaln(shape),
     )
-    density = jnp.exp(height + shape * (jnp.log(x) - (x - 1)))
+
+
+def _density_of_logarithm(law: ErrorOnError, omega: Array) -> Array:
+    """Return ω g(ω), written about the mean of ω so that nothing cancels at large k."""
+    omega, scale, shape = jnp.broadcast_arrays(omega, law.variance_scale, law.shape)
+    x = omega * scale
+    density = jnp.exp(log_peak_density(shape) + shape * (jnp.log(x) - (x - 1)))
     density = jnp.where(shape == jnp.inf, jnp.where(x == 1, jnp.inf, 0.0), density)
     return jnp.where((x <= 0) | (x == jnp.inf), 0.0, density)
 

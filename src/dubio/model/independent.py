@@ -1,20 +1,31 @@
-"""The model of independent measurements whose whole errors are doubted."""
+"""The model of independent measurements, each with a doubted error and perhaps a known one."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dubio.errors import InputError, Status
-from dubio.model.checks import common_shape, require
+from dubio.errors import InputError
+from dubio.model.checks import (
+    checked_mask,
+    checked_mu,
+    common_shape,
+    is_positive,
+    measurement_shape,
+    require,
+    require_errors,
+    require_law,
+    require_values,
+)
+from dubio.model.correlated import Correlated, correlated
 from dubio.model.gamma import ErrorOnError
+from dubio.model.sources import Source
+from dubio.model.status import measurement_status
 from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 
 MAX_MEASUREMENTS = 2000
-# In float32, a value's rounding may be this fraction of its error at most.
-_FLOAT32_RESOLUTION = 0.02
 
 
 @jax.tree_util.register_dataclass
@@ -22,14 +33,15 @@ _FLOAT32_RESOLUTION = 0.02
 class Independent:
     """An immutable pytree; build it with `independent`.
 
-    `values`, `errors` and `mask` have shape (..., N). The leaves of `eoe` have shape (..., N), or
-    (..., 1) where the measurements share one law. So a batch can be indexed and vmapped as a whole.
+    The arrays have shape (..., N). The leaves of `eoe` have shape (..., N), or (..., 1) where the
+    measurements share one law. So a batch can be indexed and vmapped as a whole.
     """
 
     values: Array
-    errors: Array
+    errors: Array  # the doubted ones
     eoe: ErrorOnError
     mask: Array
+    stat: Array | None = None
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -40,44 +52,93 @@ class Independent:
         """N, counting masked measurements."""
         return self.values.shape[-1]
 
+    @property
+    def parameter_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def total_errors(self) -> Array:
+        return self.errors if self.stat is None else namespace(self).hypot(self.stat, self.errors)
+
     def broadcast_to(self, batch: tuple[int, ...]) -> Self:
         xp = namespace(self)
         return jax.tree.map(lambda x: xp.broadcast_to(x, (*batch, x.shape[-1])), self)
 
 
-def independent(values: Any, errors: Any, eoe: ErrorOnError, *, mask: Any = None) -> Independent:
-    """Return the model y_i ~ Normal(μ, (r_i s_i)²), with each ratio r_i following `eoe`.
+Model: TypeAlias = Independent | Correlated
+
+
+def independent(
+    values: Any,
+    errors: Any,
+    eoe: ErrorOnError,
+    *,
+    stat: Any = None,
+    mask: Any = None,
+    design: Any = None,
+) -> Any:
+    """Return the model y_i ~ Normal(μ, stat_i² + (r_i s_i)²), with each ratio r_i following `eoe`.
 
     `values` has shape (..., N), and the other arguments broadcast against it. `mask` is True for
-    the measurements that count; the others' values and errors may be anything.
+    the measurements that count; the others' values and errors may be anything. With a `design`
+    matrix of shape (..., N, P) the mean is X μ, and the model is a `Correlated`.
 
     >>> independent([1.0, 3.0, 2.5], 1.0, ErrorOnError.from_epsilon(0.3)).size
     3
     """
-    if not isinstance(eoe, ErrorOnError):
-        raise InputError(f"eoe is {eoe!r}; give a law such as ErrorOnError.from_epsilon(0.5)")
-    values, errors = as_floats("values", values), as_floats("errors", errors)
-    mask = checked_mask(mask)
+    require_law("eoe", eoe)
+    values, mask = as_floats("values", values), checked_mask(mask)
+    parts = {"errors": errors} | ({} if stat is None else {"stat": stat})
+    parts = {name: as_floats(name, numbers) for name, numbers in parts.items()}
     law_shape = np.shape(eoe.epsilon_squared)
-    shape = measurement_shape(values, errors=errors.shape, eoe=law_shape, mask=mask.shape)
+    shapes = {name: x.shape for name, x in parts.items()}
+    shape = measurement_shape(values, MAX_MEASUREMENTS, **shapes, eoe=law_shape, mask=mask.shape)
     require_values(values, mask)
-    require_errors("errors", errors, mask)
-    xp = namespace(values, errors, eoe, mask)
+    _require_parts(parts, mask)
+    xp = namespace(values, parts, eoe, mask)
     law_shape = (*shape[:-1], law_shape[-1] if law_shape else 1)
-    return Independent(
+    model = Independent(
         xp.broadcast_to(values, shape),
-        xp.broadcast_to(errors, shape),
+        xp.broadcast_to(parts["errors"], shape),
         jax.tree.map(lambda leaf: xp.broadcast_to(leaf, law_shape), eoe),
         xp.broadcast_to(mask, shape),
+        None if stat is None else xp.broadcast_to(parts["stat"], shape),
     )
+    return model if design is None else as_correlated(model, design)
+
+
+def _require_parts(parts: dict[str, Array], mask: Array) -> None:
+    if "stat" not in parts:
+        require_errors("errors", parts["errors"], mask)
+    elif not is_traced(parts, mask):
+        for name, x in parts.items():
+            require(name, x, (x == 0) | is_positive(x) | ~mask, "give a finite error, or zero")
+        is_given = (parts["errors"] != 0) | (parts["stat"] != 0) | ~mask
+        require("errors", parts["errors"], is_given, "so is stat; give a positive error")
+
+
+def as_correlated(model: Model, design: Any = None) -> Correlated:
+    """Return an independent model in the general form, with the sources "stat" and "syst"."""
+    if isinstance(model, Correlated):
+        return model
+
+    def source(name: str, errors: Array, eoe: ErrorOnError | None) -> Source:
+        shifts = namespace(errors).where(errors >= 0, errors, np.nan)  # an error has no sign
+        return Source(name, shifts, "none", eoe, per_measurement=True)
+
+    sources = [source("error" if model.stat is None else "syst", model.errors, model.eoe)]
+    sources = sources if model.stat is None else [source("stat", model.stat, None), *sources]
+    return correlated(model.values, None, sources, mask=model.mask, design=design)
 
 
 def require_model(model: Any) -> None:
-    if not isinstance(model, Independent):
-        raise InputError(f"model is a {type(model).__name__}; build one with dubio.independent")
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model is a {type(model).__name__}; build one with dubio.independent or correlated"
+        )
 
 
-def with_arguments(model: Independent, **arguments: Any) -> tuple[Any, ...]:
+def with_arguments(model: Model, **arguments: Any) -> tuple[Any, ...]:
     """Return the model and the arguments, as floats, broadcast to one batch shape."""
     require_model(model)
     arrays = {name: as_floats(name, numbers) for name, numbers in arguments.items()}
@@ -89,68 +150,32 @@ def with_arguments(model: Independent, **arguments: Any) -> tuple[Any, ...]:
     return model, *(namespace(x).broadcast_to(x, batch) for x in arrays.values())
 
 
-def measurement_shape(values: Array, **others: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the (..., N) that `values` and the other shapes broadcast to."""
-    if values.ndim == 0 or values.size == 0:
-        raise InputError(
-            f"values has shape {values.shape}; give at least one measurement, in a list"
-        )
-    if values.shape[-1] > MAX_MEASUREMENTS:
-        raise InputError(
-            f"there are {values.shape[-1]} measurements; the limit is {MAX_MEASUREMENTS}"
-        )
-    shape = common_shape(values=values.shape, **others)
-    if shape[-1] != values.shape[-1]:
-        raise InputError(f"values has {values.shape[-1]} entry a row, and the others {shape[-1]}")
-    return shape
+def with_mu(model: Model, mu: Any, parameters: Any = None) -> tuple[Any, Array, tuple[int, ...]]:
+    """Return the model, mu with a last axis, both at one batch shape, and the indices that mu holds."""
+    require_model(model)
+    tested, mu = checked_parameters(model, parameters), checked_mu(mu)
+    if not model.parameter_shape or (parameters is not None and np.ndim(parameters) == 0):
+        mu = mu[..., None]
+    if mu.shape[-1:] != (len(tested),):
+        raise InputError(f"mu has shape {mu.shape}; give it a last axis of {len(tested)} parameters")
+    model, first = with_arguments(model, mu=mu[..., 0])
+    return model, namespace(mu).broadcast_to(mu, (*first.shape, len(tested))), tested
 
 
-def checked_mask(mask: Any) -> Array:
-    mask = np.array(True) if mask is None else namespace(mask).array(mask)
-    if not is_traced(mask):
-        if not np.isin(mask, (0, 1)).all():
-            raise InputError("mask must hold True or False for each measurement")
-        if mask.ndim <= 1 and not mask.any():
-            raise InputError("mask is False everywhere; keep at least one measurement")
-    return mask.astype(bool)
-
-
-def require_values(values: Array, mask: Array) -> None:
-    if not is_traced(values, mask):
-        require("values", values, np.isfinite(values) | ~mask, "give a finite value")
-
-
-def require_errors(name: str, errors: Array, mask: Array) -> None:
-    if not is_traced(errors, mask):
-        require(name, errors, is_positive(errors) | ~mask, "give a positive, finite error")
-
-
-def is_positive(numbers: Array) -> Array:
-    return (numbers > 0) & (numbers < np.inf)
+def checked_parameters(model: Model, parameters: Any) -> tuple[int, ...]:
+    """Return the indices of one parameter, of several, or for None of all."""
+    (count,) = model.parameter_shape or (1,)
+    indices = np.arange(count) if parameters is None else np.atleast_1d(parameters)
+    is_index = indices.dtype.kind in "iu" and indices.ndim == 1 and np.isin(indices, range(count)).all()
+    if not is_index or not 0 < len(set(indices)) == len(indices):
+        raise InputError(f"parameters is {parameters!r}; give distinct indices from 0 to {count - 1}")
+    return tuple(indices.tolist())
 
 
 def input_status(model: Independent) -> Array:
     """Return CONVERGED for each row that can be computed, else the reason why not."""
     law = model.eoe
-    is_valid = jnp.isfinite(model.values) & is_positive(model.errors)
+    is_valid = jnp.isfinite(model.values) & is_positive(model.total_errors) & (model.errors >= 0)
     is_valid &= (law.epsilon_squared >= 0) & (law.epsilon_squared < jnp.inf)
-    is_valid &= is_positive(law.variance_scale)
-    return measurement_status(model.values, model.errors, model.mask, is_valid)
-
-
-def measurement_status(values: Array, errors: Array, mask: Array, is_valid: Array) -> Array:
-    status = jnp.full(values.shape[:-1], Status.CONVERGED, jnp.int32)
-    if values.dtype != jnp.float64:
-        rounding = jnp.finfo(values.dtype).eps * jnp.abs(values)
-        is_resolved = (rounding <= _FLOAT32_RESOLUTION * errors) | ~mask
-        status = jnp.where(is_resolved.all(-1), status, Status.UNRESOLVED)
-    return jnp.where((is_valid | ~mask).all(-1) & mask.any(-1), status, Status.INVALID_INPUT)
-
-
-def downgrade(status: Array, is_fine: Array, otherwise: Status) -> Array:
-    """Record a failure, unless an earlier one is already recorded."""
-    return jnp.where((status == Status.CONVERGED) & ~is_fine, jnp.int32(otherwise), status)
-
-
-def nan_unless_converged(status: Array, numbers: Array) -> Array:
-    return jnp.where(status == Status.CONVERGED, numbers, jnp.nan)
+    is_valid &= is_positive(law.variance_scale) & (model.stat is None or model.stat >= 0)
+    return measurement_status(model.values, model.total_errors, model.mask, is_valid)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.errors import Status
+from dubio.model.biases import crossover
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent, input_status
 from dubio.numerics.elementary import computed_once, floor_power_of_two, fold
@@ -25,6 +26,8 @@ class Terms(NamedTuple):
     values: Array
     precision: Array  # zero for a masked measurement
     doubt: Array
+    known: Array | None = None  # a², where errors have a known part
+    crossover: Array | None = None  # the squared residual beyond which the bias takes most of it
 
 
 class Standardised(NamedTuple):
@@ -37,7 +40,7 @@ class Standardised(NamedTuple):
     @property
     def terms(self) -> Terms:
         model = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), self.model)
-        return make_terms(model.values, model.errors, model.eoe, model.mask)
+        return make_terms(model)
 
 
 def standardise(model: Independent) -> Standardised:
@@ -45,7 +48,7 @@ def standardise(model: Independent) -> Standardised:
     status = input_status(model)
     is_valid = (status == Status.CONVERGED)[..., None]
     is_used = model.mask & is_valid
-    unit = error_unit(model.errors, is_used)
+    unit = error_unit(model.total_errors, is_used)
     # A masked value repeats a real one, so it adds no starting point or landmark.
     filler = lax.stop_gradient(
         jnp.max(model.values, -1, keepdims=True, where=is_used, initial=-jnp.inf)
@@ -58,7 +61,8 @@ def standardise(model: Independent) -> Standardised:
         model.eoe,
         ErrorOnError.from_epsilon(0.0),
     )
-    return Standardised(Independent(values, errors, eoe, model.mask | ~is_valid), unit, status)
+    stat = None if model.stat is None else jnp.where(is_used, model.stat, 0.0) / unit[..., None]
+    return Standardised(Independent(values, errors, eoe, model.mask | ~is_valid, stat), unit, status)
 
 
 def error_unit(errors: Array, is_used: Array) -> Array:
@@ -67,26 +71,36 @@ def error_unit(errors: Array, is_used: Array) -> Array:
     return floor_power_of_two(jnp.where(is_used.any(-1), smallest, 1.0))
 
 
-def make_terms(values: Array, errors: Array, eoe: ErrorOnError, mask: Array) -> Terms:
-    """Return the terms for arrays whose first axis is the measurement."""
-    inverse_freedom = 2 * eoe.epsilon_squared
-    precision = jnp.where(mask, (1 + inverse_freedom) / eoe.variance_scale, 0.0) / errors**2
-    return Terms(values, precision, inverse_freedom / (1 + inverse_freedom))
+def make_terms(model: Independent) -> Terms:
+    """Return the terms for a model whose arrays have the measurement on their first axis."""
+    errors, inverse_freedom, scale = model.errors, 2 * model.eoe.epsilon_squared, model.eoe.variance_scale
+    if model.stat is not None:  # with nothing to doubt, a term is that of a whole error at ε = 0
+        is_doubted = errors > 0
+        errors, known = jnp.where(is_doubted, errors, model.stat), jnp.where(is_doubted, model.stat**2, 0.0)
+        inverse_freedom, scale = jnp.where(is_doubted, inverse_freedom, 0.0), jnp.where(is_doubted, scale, 1.0)
+    precision = jnp.where(model.mask, (1 + inverse_freedom) / scale, 0.0) / errors**2
+    terms = Terms(model.values, precision, inverse_freedom / (1 + inverse_freedom))
+    if model.stat is None:
+        return terms
+    _, precision, doubt, fixed = lax.stop_gradient(computed_once((*terms[:3], known)))
+    return terms._replace(known=known, crossover=crossover(fixed * precision) / (doubt * precision))
 
 
 def fold_terms(step: Callable[..., Any], initial: Any, terms: Terms, rank: int) -> Any:
-    """Reduce `step(state, y, p, c)` over the measurements in one fused loop, at this rank."""
+    """Reduce `step(state, term)` over the measurements in one fused loop, at this rank."""
     shared = len(terms.doubt) == 1
 
     def one(state: Any, term: Terms) -> Any:
-        own = (term.values, term.precision, terms.doubt[0] if shared else term.doubt)
-        return step(state, *(lax.broadcast_to_rank(x, rank) for x in own))
+        term = term._replace(doubt=terms.doubt[0]) if shared else term
+        return step(state, jax.tree.map(lambda x: lax.broadcast_to_rank(x, rank), term))
 
     return fold(one, initial, terms._replace(doubt=None) if shared else terms)
 
 
-def sum_terms(summands: Callable[..., Any], count: int, terms: Terms, *places: Array) -> Any:
-    """Return the sums over the measurements of the `count` arrays `summands(y, p, c, *places)`.
+def sum_terms(
+    summands: Callable[..., Any], count: int, terms: Terms, *places: Array
+) -> Any:
+    """Return the sums over the measurements of the `count` arrays `summands(term, *places)`.
 
     The places broadcast against each other, and their last axes are the batch axes of the terms.
     """
@@ -94,12 +108,15 @@ def sum_terms(summands: Callable[..., Any], count: int, terms: Terms, *places: A
     size, rank = len(terms.values), zeros.ndim
     if terms.values.size == size and size * zeros.size <= _PLAIN_SUM_UP_TO:
         # One small dataset: a plain sum is as fast, and far quicker to trace and compile.
-        columns = (x.reshape(-1, *[1] * rank) for x in terms)
-        parts = summands(*columns, *(lax.broadcast_to_rank(x, rank + 1) for x in places))
+        columns = jax.tree.map(lambda x: x.reshape(-1, *[1] * rank), terms)
+        parts = summands(columns, *(lax.broadcast_to_rank(x, rank + 1) for x in places))
         return tuple(x.sum(0) for x in computed_once(parts))
     lifted = [lax.broadcast_to_rank(x, rank) for x in places]
 
-    def add(sums: tuple[Array, ...], *term: Array) -> tuple[Array, ...]:
-        return tuple(map(jnp.add, sums, summands(*term, *lifted)))
+    def add(sums: tuple[Array, ...], term: Terms) -> tuple[Array, ...]:
+        return tuple(map(jnp.add, sums, summands(term, *lifted)))
 
-    return fold_terms(add, (zeros,) * count, terms, rank)
+    if terms.known is None:
+        return fold_terms(add, (zeros,) * count, terms, rank)
+    # Solving a cubic is enough work for a loop's body, and unrolling it would only slow compiling.
+    return lax.scan(lambda sums, term: (add(sums, jax.tree.map(lambda x: lax.broadcast_to_rank(x, rank), term)), None), (zeros,) * count, terms)[0]

@@ -49,12 +49,14 @@ def over_batch(
     *,
     block: int,
     blocks_per_call: int = 1,
+    shared: Any = None,
     **options: Hashable,
 ) -> Any:
     """Apply `kernel(*rows, **options)` to blocks of rows.
 
     Every leaf of `rows` and of the result starts with the axes `batch`. The kernel sees and returns
-    one leading axis in their place, of length `block` at most.
+    one leading axis in their place, of length `block` at most. Any arrays that are `shared` by all
+    rows go to it whole, under that name.
     """
     count = math.prod(batch)
     xp = namespace(rows)
@@ -65,11 +67,11 @@ def over_batch(
     def unflatten(result: Any) -> Any:
         return jax.tree.map(lambda x: x[:count].reshape((*batch, *x.shape[1:])), result)
 
-    if is_traced(rows):
+    if is_traced(rows, shared):
         block = min(block, count)
         padded = _padded(rows, 0, -(-count // block) * block)
-        return unflatten(_traced_blocks(kernel, block, settings, padded))
-    call = functools.partial(_compiled_blocks(), kernel, block, settings)
+        return unflatten(_traced_blocks(kernel, block, settings, shared, padded))
+    call = functools.partial(_compiled_blocks(), kernel, block, settings, shared)
     per_call = 1 if count == 1 else block * blocks_per_call
     return deliver(unflatten(_in_threads(call, rows, count, per_call)))
 
@@ -96,10 +98,11 @@ def _loop(function: Kernel, items: Any) -> Any:
     return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], items)))
 
 
-def _blocks(kernel: Kernel, block: int, settings: tuple[Any, ...], rows: Any) -> Any:
-    blocks = jax.tree.map(lambda x: jnp.reshape(x, (-1, block, *x.shape[1:])), rows)
-    result = _loop(lambda arguments: kernel(*arguments, **dict(settings)), blocks)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), result)
+def _blocks(kernel: Kernel, block: int, settings: tuple[Any, ...], shared: Any, rows: Any) -> Any:
+    options = dict(settings) | ({} if shared is None else {"shared": shared})
+    blocks = jax.tree.map(lambda x: jnp.reshape(x, (len(x) // block, block, *x.shape[1:])), rows)
+    result = _loop(lambda arguments: kernel(*arguments, **options), blocks)
+    return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), result)
 
 
 _traced_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))

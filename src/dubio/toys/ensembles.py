@@ -13,13 +13,11 @@ from dubio.errors import InputError, Status
 from dubio.fitting.fit import floored
 from dubio.fitting.search import polish, race
 from dubio.model.checks import checked_mu, require, require_choice
-from dubio.model.independent import (
-    Independent,
-    downgrade,
-    nan_unless_converged,
-    require_model,
-    with_arguments,
-)
+from dubio.model.independent import Independent
+from dubio.model.status import downgrade
+from dubio.model.status import nan_unless_converged
+from dubio.model.independent import require_model
+from dubio.model.independent import with_arguments
 from dubio.model.likelihood import product_deviance
 from dubio.model.terms import Standardised, Terms, make_terms, standardise
 from dubio.numerics.batching import Kernel, each_row, on_cpu, over_batch, rows_within

@@ -1,0 +1,143 @@
+"""The least-squares fit at given scales, from which both lines of the correlated model follow.
+
+With α = V⁻¹r, a source's biases are τ U α. Their squared length in units of its quoted errors is
+b = τ² αᵀUα, so Cowan's deviance needs neither the biases nor the inverse of a correlation matrix:
+
+    Q = αᵀWα + Σ (n + 1/(2ε²)) ln(1 + 2ε² b)
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from dubio.model.gamma import log_gamma_ratio
+from dubio.model.likelihood import updated_scale
+from dubio.model.system import System, covariance_of
+from dubio.numerics.elementary import computed_once, log1p, scaled_log1p
+from dubio.numerics.matrices import diagonal, inner, invert, times, with_diagonal_added
+from dubio.numerics.precision import Array
+
+
+class Solution(NamedTuple):
+    """Each array has the batch axis L last."""
+
+    system: System
+    scales: Array  # (K,): τ
+    covariance: Array  # V
+    inverse: Array
+    weighted: Array  # (N, P): V⁻¹X
+    beta: Array  # (P,); zero where fixed
+    beta_covariance: Array  # (P, P)
+    alpha: Array  # (N,)
+    chi_squared: Array
+    log_determinant: Array  # ln det V + ln det XᵀV⁻¹X, with a huge constant for each masked row
+
+    @property
+    def variances(self) -> Array:
+        return self.scales * self.system.rows.quoted
+
+    @property
+    def squared_biases(self) -> Array:
+        return self.scales * self.shares(self.alpha, self.alpha)
+
+    @property
+    def deviance(self) -> Array:
+        """Cowan's Q for the biases at these scales. It is least, and stationary, at the best ones."""
+        rows, shares = self.system.rows, self.shares(self.alpha, self.alpha)
+        penalties = (1 + rows.doubt * rows.rank) * scaled_log1p(
+            jnp.maximum(self.scales * shares, 0.0), rows.doubt
+        )
+        return self.chi_squared + (penalties - shares).sum(0)
+
+    @property
+    def next_log_scales(self) -> Array:
+        """Return ln τ after one update, which never raises the deviance."""
+        doubt = self.system.rows.doubt
+        return log1p(doubt * jnp.maximum(self.squared_biases, 0.0)) - log1p(doubt * self.system.rows.rank)
+
+    @property
+    def next_marginal_scales(self) -> Array:
+        """Return τ after one update on D'Agostini's line, with the free parameters integrated out."""
+        squares, leverages = (jnp.maximum(x, 0.0) for x in (self.squared_biases, self.leverages))
+        return updated_scale(self.system.rows.doubt, squares, leverages)
+
+    @property
+    def projector(self) -> Array:
+        """Π = V⁻¹ − V⁻¹X (XᵀV⁻¹X)⁻¹ XᵀV⁻¹, or only its diagonal if V is diagonal."""
+        estimator = self.estimator
+        if self.inverse.ndim == 2:
+            return self.inverse - (estimator * self.weighted).sum(1)
+        return self.inverse - (estimator[:, None] * self.weighted[None]).sum(2)
+
+    @property
+    def estimator(self) -> Array:
+        """The weights (N, P) that give β from the values."""
+        return (self.weighted[:, :, None] * self.beta_covariance[None]).sum(1)
+
+    @property
+    def leverages(self) -> Array:
+        """τ tr(ΠU): how many of each source's biases the data determine."""
+        projector = computed_once(self.projector)
+        return self._traces(diagonal(projector), projector)
+
+    @property
+    def conditioning(self) -> Array:
+        """About the factor by which inverting V has magnified the rounding."""
+        return jnp.abs(diagonal(self.covariance) * diagonal(self.inverse)).max(0)
+
+    def shares(self, left: Array, right: Array) -> Array:
+        """Return τ leftᵀ U right for each scale."""
+        return self._traces(left * right, left[:, None] * right[None])
+
+    def _traces(self, own: Array, matrix: Array) -> Array:
+        system, size = self.system, len(own)
+        parts = [jnp.tile(own, ((len(self.scales) - system.shared_count) // size, 1))]
+        if system.matrices is not None:
+            parts.append(system.matrices.doubted.reshape(-1, size**2) @ matrix.reshape(size**2, -1))
+        return self.variances * jnp.concatenate(parts)
+
+
+def solve_at(system: System, log_scales: Array) -> Solution:
+    """Return the generalised least-squares fit for ln τ of shape (K, L)."""
+    rows, scales = system.rows, computed_once(jnp.exp(log_scales))
+    covariance = covariance_of(system, scales * rows.quoted)
+    inverse, log_determinant = invert(covariance)
+    weighted = computed_once(times(inverse, rows.design))
+    is_fixed = (rows.design == 0).all(0)
+    information = with_diagonal_added(inner(rows.design, weighted), is_fixed * 1.0)
+    beta_covariance, log_information = invert(information)
+    beta = computed_once(times(beta_covariance, inner(weighted, rows.values)))
+    residuals = computed_once(rows.values - (rows.design * beta[None]).sum(1))
+    alpha = computed_once(times(inverse, residuals))
+    return Solution(
+        system,
+        scales,
+        covariance,
+        inverse,
+        weighted,
+        beta,
+        beta_covariance,
+        alpha,
+        (alpha * residuals).sum(0),
+        log_determinant + log_information,
+    )
+
+
+def log_gaussian_constant(system: System, log_determinant: Array) -> Array:
+    """Return −½ ln det 2πV over the measurements that count, from that of the system's V."""
+    rows = system.rows
+    masked = jnp.where(rows.mask, -jnp.log(2 * jnp.pi), jnp.log(jnp.where(rows.mask, 1.0, rows.known)))
+    return (masked.sum(0) - log_determinant) / 2
+
+
+def log_constant(system: System) -> Array:
+    """Return ln L + Q/2. Where nothing is known exactly, L is then Student's normalised density.
+
+    Each scale adds ln[Γ(k + n/2) / (Γ(k) k^(n/2))] to the constant of the Gaussian at τ = 1.
+    """
+    rows = system.rows
+    half, inverse_shape = rows.rank % 2 / 2, 2 * rows.doubt
+    steps = jnp.arange(len(rows.mask) // 2 * (system.shared_count > 0))[:, None, None]
+    factors = jnp.log1p((steps + half[None]) * inverse_shape[None])
+    own = 2 * half * log_gamma_ratio(inverse_shape) + factors.sum(0, where=steps < rows.rank[None] // 2)
+    return log_gaussian_constant(system, invert(covariance_of(system, rows.quoted))[1]) + own.sum(0)

@@ -1,0 +1,271 @@
+"""A correlated model as the kernels see it: plain arrays, with the batch on the last axis.
+
+Its K unknown scales come in one order: N for each source that has one per measurement, and then
+one for each of the S others.
+"""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dubio.errors import Status
+from dubio.model.correlated import Correlated, summed
+from dubio.model.sources import Component, aligned, product, total
+from dubio.model.status import downgrade, measurement_status
+from dubio.numerics.batching import Kernel, on_cpu, over_batch
+from dubio.numerics.precision import Array, namespace
+
+
+class Matrices(NamedTuple):
+    """What many rows share. Without them, the covariance is diagonal."""
+
+    known: Array  # (N, N)
+    doubted: Array  # (S, N, N)
+
+
+class Rows(NamedTuple):
+    """Outside a kernel the batch axes come first; inside, one axis L comes last."""
+
+    values: Array  # (N, L)
+    design: Array  # (N, P, L); a parameter that is held fixed has a column of zeros
+    mask: Array  # (N, L)
+    known: Array  # (N, L), variances beside the known matrix; huge where masked
+    quoted: Array  # (K, L): the variance at τ = 1, or for a shared source the multiple of its matrix
+    variance_scale: Array  # (K, L): the λ/k that is included in `quoted`
+    doubt: Array  # (K, L): 2ε²
+    rank: Array  # (K, L)
+
+
+class System(NamedTuple):
+    matrices: Matrices | None
+    rows: Rows
+
+    @property
+    def shared_count(self) -> int:
+        return 0 if self.matrices is None else self.matrices.doubted.shape[-3]
+
+    def with_rows(self, **fields: Array) -> "System":
+        return System(self.matrices, self.rows._replace(**fields))
+
+    def take(self, lanes: Array) -> "System":
+        """Return these rows. A leaf with one row stands for all of them."""
+
+        def own(x: Array) -> Array:
+            return x if x.shape[-1] == 1 else jnp.take(x, lanes, -1, mode="clip")
+
+        return System(self.matrices, jax.tree.map(own, self.rows))
+
+
+_ROW_AXES = Rows(1, 2, 1, 1, 1, 1, 1, 1)
+
+
+def system_of(model: Correlated) -> System:
+    """Return the model's arrays, with the batch axes first. An invalid row has NaN values."""
+    size, doubted = model.size, model.doubted
+    certain = [source for source in model.sources if not source.is_doubted]
+    full = [source for source in certain if not source.per_measurement]
+    shared = [source.unit_covariance for source in doubted if not source.per_measurement]
+    matrices = None
+    if model.known_covariance is not None or full or shared:
+        stack = _joined([x[..., None, :, :] for x in shared], -3, (0, size, size))
+        matrices = Matrices(summed(model.known_covariance, full, size), stack)
+
+    def each_scale(numbers: Any) -> Array:
+        parts = [product(numbers(x), np.ones(size if x.per_measurement else 1)) for x in doubted]
+        return _joined(parts, -1, (0,))
+
+    def quoted(source: Component) -> Array:
+        own = source.unit_covariance if source.per_measurement else 1.0
+        return product(own, source.quoted_scale, source.eoe.variance_scale)
+
+    xp = namespace(model.values, model.is_valid)
+    rows = Rows(
+        xp.where(*aligned(model.is_valid[..., None], model.values, np.nan)),
+        np.ones((size, 1)) if model.design is None else model.design,
+        model.mask,
+        total(np.zeros(size), *(quoted(x) for x in certain if x.per_measurement)),
+        each_scale(quoted),
+        each_scale(lambda source: source.eoe.variance_scale),
+        each_scale(lambda source: 2 * source.eoe.epsilon_squared),
+        each_scale(lambda source: source.rank),
+    )
+    return System(matrices, rows)
+
+
+def _joined(parts: list[Array], axis: int, empty: tuple[int, ...]) -> Array:
+    if not parts:
+        return np.zeros(empty)
+    xp, batch = namespace(parts), np.broadcast_shapes(*(x.shape[:axis] for x in parts))
+    return xp.concatenate([xp.broadcast_to(x, (*batch, *x.shape[axis:])) for x in parts], axis)
+
+
+def with_batch_axis(system: System) -> System:
+    """Append an axis of length 1 to the batch axes."""
+
+    def expand(x: Array, axes: int) -> Array:
+        return x if x.ndim == axes else x[(..., None, *[slice(None)] * axes)]
+
+    matrices = system.matrices and jax.tree.map(expand, system.matrices, Matrices(2, 3))
+    return System(matrices, jax.tree.map(expand, system.rows, _ROW_AXES))
+
+
+def tested_last(system: System, tested: tuple[int, ...]) -> System:
+    """Move the tested parameters' columns to the end of the design, with the batch axes first."""
+    design = system.rows.design
+    others = [index for index in range(design.shape[-1]) if index not in tested]
+    return system.with_rows(design=design[..., np.array([*others, *tested])])
+
+
+def lane_count(size: int, scales: int = 0) -> int:
+    """Return how many covariances of N = `size` to invert together."""
+    if not on_cpu():
+        return max(2**23 // (size**2 + 8 * scales), 8)
+    return 16 * int(np.clip(1024 // size**2, 0 if size > 100 else 1, 8)) + 8
+
+
+def over_systems(
+    kernel: Kernel,
+    system: System,
+    batch: tuple[int, ...],
+    arguments: tuple[Any, ...] = (),
+    *,
+    block: int = 1,
+    blocks_per_call: int = 1,
+    **options: Hashable,
+) -> Any:
+    """Apply `kernel(system, *arguments, **options)` to blocks of rows, as `over_batch` does.
+
+    The kernel gets the system's rows on their last axis. Its arguments and results have them first.
+    """
+
+    def spread(x: Array, axes: int) -> Array:
+        return namespace(x).broadcast_to(x, (*batch, *x.shape[x.ndim - axes :]))
+
+    shared, own = system.matrices, None
+    if shared is not None and (shared.known.ndim > 2 or shared.doubted.ndim > 3):
+        shared, own, block = None, jax.tree.map(spread, shared, Matrices(2, 3)), 1
+    rows = (own, jax.tree.map(spread, system.rows, _ROW_AXES), *arguments)
+    sizes = {"block": block, "blocks_per_call": blocks_per_call}
+    return over_batch(_adapted(kernel), batch, rows, shared=shared, **sizes, **options)
+
+
+@functools.cache
+def _adapted(kernel: Kernel) -> Kernel:
+    def block_kernel(own: Any, rows: Rows, *arguments: Any, shared: Any = None, **options: Any) -> Any:
+        matrices = shared if own is None else jax.tree.map(lambda x: x[0], own)
+        rows = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), rows)
+        return kernel(System(matrices, rows), *arguments, **options)
+
+    return block_kernel
+
+
+class Centred(NamedTuple):
+    """A system about its rough fit, with an orthonormal design: μ = offset + basis × β.
+
+    The basis is upper triangular, so fixing the last few μ is fixing the last few β.
+    """
+
+    system: System
+    offset: Array  # (P, L)
+    basis: Array  # (P, P, L)
+    inverse_basis: Array
+    status: Array  # (L,)
+
+    def to_mu(self, beta: Array) -> Array:
+        return self.offset + (self.basis * beta[None]).sum(1)
+
+    def to_beta(self, mu: Array) -> Array:
+        """Return the last β for the last μ, of shape (tested, L)."""
+        last = -len(mu)
+        return (self.inverse_basis[last:, last:] * (mu - self.offset[last:])[None]).sum(1)
+
+
+def centre(system: System) -> Centred:
+    """Record each row's status, make masked and invalid entries harmless, and change the basis."""
+    rows = system.rows
+    variances = diagonal_of(system, rows.quoted)
+    is_valid = jnp.isfinite(rows.values) & jnp.isfinite(rows.design).all(1)
+    is_valid &= (variances > 0) & (variances < jnp.inf)
+    status = measurement_status(rows.values.T, jnp.sqrt(variances).T, rows.mask.T, is_valid.T)
+    is_law = (rows.doubt >= 0) & (rows.doubt < jnp.inf) & (rows.quoted >= 0) & (rows.quoted < jnp.inf)
+    status = downgrade(status, (is_law | (rows.rank == 0)).all(0), Status.INVALID_INPUT)
+
+    is_used = rows.mask & (status == Status.CONVERGED)[None]
+    is_scale = is_law & (rows.rank > 0) & (status == Status.CONVERGED)[None]
+    huge = float(jnp.finfo(variances.dtype).max) ** 0.6
+    weights = lax.stop_gradient(jnp.where(is_used, 1 / variances, 0.0))
+    design = jnp.where(is_used[:, None], rows.design, 0.0)
+    basis, inverse_basis, is_independent = _orthonormal_basis(lax.stop_gradient(design), weights)
+    values = jnp.where(is_used, rows.values, 0.0)
+    turned = (design[:, :, None] * basis[None]).sum(1)
+    rough = lax.stop_gradient((turned * (weights * values)[:, None]).sum(0))
+    offset = (basis * rough[None]).sum(1)
+    cleaned = Rows(
+        values - (design * offset[None]).sum(1),
+        turned,
+        is_used,
+        jnp.where(is_used, rows.known, huge),
+        jnp.where(is_scale, rows.quoted, 0.0),
+        jnp.where(is_scale, rows.variance_scale, 1.0),
+        jnp.where(is_scale, rows.doubt, 0.0),
+        jnp.where(is_scale, rows.rank, 0.0),
+    )
+    status = downgrade(status, is_independent, Status.INVALID_INPUT)
+    return Centred(System(system.matrices, cleaned), offset, basis, inverse_basis, status)
+
+
+def _orthonormal_basis(design: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return R⁻¹ and R of the weighted design's QR factors, and whether it has full rank."""
+    whitened = design * jnp.sqrt(weights)[:, None]
+    lengths = jnp.sqrt((whitened**2).sum(0))
+    if design.shape[1] == 1:
+        length = jnp.where(lengths > 0, lengths, 1.0)[None]
+        return 1 / length, length, lengths[0] > 0
+    count = design.shape[1]
+    padded = jnp.pad(whitened, ((0, max(count - len(design), 0)), (0, 0), (0, 0)))
+    factor = jnp.linalg.qr(jnp.moveaxis(padded, -1, 0), mode="r")
+    diagonal = factor.diagonal(0, 1, 2)
+    is_independent = (jnp.abs(diagonal) > 64 * jnp.finfo(factor.dtype).eps * lengths.T).all(1)
+    identity = jnp.broadcast_to(jnp.eye(count), factor.shape)
+    factor = jnp.where(is_independent[:, None, None], factor * jnp.sign(diagonal)[..., None], identity)
+    inverse = lax.linalg.triangular_solve(factor, identity, left_side=True)
+    return jnp.moveaxis(inverse, 0, -1), jnp.moveaxis(factor, 0, -1), is_independent
+
+
+def held_at(system: System, beta: Array) -> System:
+    """Return the system with its last parameters fixed at `beta`, of shape (tested, L)."""
+    design, last = system.rows.design, -len(beta)
+    values = system.rows.values - (design[:, last:] * beta[None]).sum(1)
+    return system.with_rows(values=values, design=design.at[:, last:].set(0.0))
+
+
+def split_scales(system: System, numbers: Array) -> tuple[Array, Array]:
+    """Return the per-measurement entries of (K, L) as (sources, N, L), and the shared ones."""
+    size, own = len(system.rows.mask), len(numbers) - system.shared_count
+    return numbers[:own].reshape(own // size, size, numbers.shape[-1]), numbers[own:]
+
+
+def diagonal_of(system: System, variances: Array) -> Array:
+    """Return the diagonal of V, of shape (N, L), where the sources have these variances."""
+    own, shared = split_scales(system, variances)
+    diagonal = system.rows.known + own.sum(0)
+    if system.matrices is None:
+        return diagonal
+    known, doubted = system.matrices
+    return diagonal + known.diagonal()[:, None] + doubted.diagonal(0, 1, 2).T @ shared
+
+
+def covariance_of(system: System, variances: Array) -> Array:
+    """Return V, of shape (N, N, L), or (N, L) if it is diagonal."""
+    own, shared = split_scales(system, variances)
+    diagonal = system.rows.known + own.sum(0)
+    if system.matrices is None:
+        return diagonal
+    (known, doubted), size = system.matrices, len(diagonal)
+    summed = (doubted.reshape(-1, size**2).T @ shared).reshape(size, size, -1)
+    return summed + known[..., None] + jnp.where(np.eye(size, dtype=bool)[..., None], diagonal[None], 0.0)
