@@ -56,7 +56,7 @@ def examples(
     name: Annotated[str | None, typer.Argument(help="The example to print.")] = None,
 ) -> None:
     """List the shipped data sets and studies, or print one."""
-    from dubio.io import files
+    from dubio.io import files, schema
 
     if name is not None:
         typer.echo(
@@ -64,10 +64,13 @@ def examples(
             nl=False,
         )
         return
-    for known, file in files.examples().items():
-        command = "study" if file.name.endswith(".toml") else "combine"
-        title = file.read_text("utf-8").partition("\n")[0]
-        typer.echo(f"{f'dubio {command} {files.EXAMPLE_PREFIX}{known}':40} {title}")
+    listed = []
+    for source in (files.EXAMPLE_PREFIX + known for known in files.examples()):
+        entries = schema.parse_toml(source) if files.suffix(source) == ".toml" else {}
+        first_comment = files.read_text(source).partition("\n")[0].removeprefix("# ")
+        command = f"dubio {schema.command_for(entries) or 'combine'} {source}"
+        listed.append(f"{command:42} # {entries.get('title', first_comment)}")
+    typer.echo("\n".join(sorted(listed)))
 
 
 def main() -> None:
