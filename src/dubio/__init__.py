@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dubio.bayes.posterior import posterior as posterior
     from dubio.errors import InputError as InputError
     from dubio.errors import Status as Status
+    from dubio.fitting.asymmetric import at_fitted_errors as at_fitted_errors
     from dubio.fitting.averages import PDGAverage as PDGAverage
     from dubio.fitting.averages import WeightedMean as WeightedMean
     from dubio.fitting.averages import pdg_average as pdg_average
@@ -18,16 +19,26 @@ if TYPE_CHECKING:
     from dubio.fitting.fit import Fit as Fit
     from dubio.fitting.fit import fit as fit
     from dubio.fitting.fit import likelihood_ratio as likelihood_ratio
+    from dubio.fitting.fit import log_likelihood as log_likelihood
+    from dubio.inference.breakdown import Breakdown as Breakdown
+    from dubio.inference.breakdown import breakdown as breakdown
+    from dubio.inference.contour import Contour as Contour
+    from dubio.inference.contour import contour as contour
     from dubio.inference.interval import Interval as Interval
     from dubio.inference.interval import interval as interval
+    from dubio.inference.significance import Significance as Significance
+    from dubio.inference.significance import goodness_of_fit as goodness_of_fit
+    from dubio.inference.significance import tension as tension
     from dubio.io.measurements import read as read
     from dubio.model.correlated import Correlated as Correlated
     from dubio.model.correlated import correlated as correlated
-    from dubio.model.sources import Source as Source
     from dubio.model.gamma import ErrorOnError as ErrorOnError
     from dubio.model.independent import Independent as Independent
     from dubio.model.independent import independent as independent
-    from dubio.fitting.fit import log_likelihood as log_likelihood
+    from dubio.model.sources import Source as Source
+    from dubio.model.variations import leave_one_out as leave_one_out
+    from dubio.model.variations import with_correlation as with_correlation
+    from dubio.model.variations import with_epsilon as with_epsilon
     from dubio.toys.ensembles import simulate as simulate
     from dubio.toys.ensembles import toy_likelihood_ratios as toy_likelihood_ratios
     from dubio.toys.repetitions import simulate_repetitions as simulate_repetitions
@@ -41,6 +52,11 @@ _MODULES = {
     "io.measurements": ("read",),
     "model.correlated": ("Correlated", "correlated"),
     "model.sources": ("Source",),
+    "fitting.asymmetric": ("at_fitted_errors",),
+    "inference.breakdown": ("Breakdown", "breakdown"),
+    "inference.contour": ("Contour", "contour"),
+    "inference.significance": ("Significance", "goodness_of_fit", "tension"),
+    "model.variations": ("leave_one_out", "with_correlation", "with_epsilon"),
     "model.gamma": ("ErrorOnError",),
     "model.independent": ("Independent", "independent"),
     "toys.ensembles": ("simulate", "toy_likelihood_ratios"),

@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 3
     UNRESOLVED = 4
     IMPRECISE = 5
+    UNDEFINED = 6
 
     @property
     def explanation(self) -> str:
@@ -29,4 +30,5 @@ _EXPLANATIONS = {
     Status.INVALID_INPUT: "a value, error, ε or level is not finite or is out of range",
     Status.UNRESOLVED: "rounding swamps the errors; subtract an offset, enable float64, or lower ε",
     Status.IMPRECISE: "the toys ran out before the Monte Carlo error met its target",
+    Status.UNDEFINED: "there are no more measurements than parameters, so nothing to test",
 }

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.errors import Status
-from dubio.model.status import HasStatus
-from dubio.model.checks import checked_mask
-from dubio.model.status import downgrade
-from dubio.model.checks import is_positive
-from dubio.model.checks import measurement_shape
-from dubio.model.status import measurement_status
-from dubio.model.status import nan_unless_converged
-from dubio.model.checks import require_errors
-from dubio.model.checks import require_values
+from dubio.model.checks import (
+    checked_mask,
+    is_positive,
+    measurement_shape,
+    require_errors,
+    require_values,
+)
 from dubio.model.independent import MAX_MEASUREMENTS
+from dubio.model.status import HasStatus, downgrade, measurement_status, nan_unless_converged
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -71,7 +70,9 @@ def pdg_average(
 def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:
     values, mask = as_floats("values", values), checked_mask(mask)
     errors = {name: as_floats(name, numbers) for name, numbers in errors.items()}
-    shape = measurement_shape(values, MAX_MEASUREMENTS, mask=mask.shape, **{n: x.shape for n, x in errors.items()})
+    shape = measurement_shape(
+        values, MAX_MEASUREMENTS, mask=mask.shape, **{n: x.shape for n, x in errors.items()}
+    )
     require_values(values, mask)
     for name, numbers in errors.items():
         require_errors(name, numbers, mask)
@@ -117,9 +118,13 @@ def _weighted_mean(values: Array, mask: Array, errors: Array) -> WeightedMean:
     return WeightedMean(*_finished(status, mean * unit, error * unit, chi_squared, scale))
 
 
+def upper_fraction(deviation: Array, upper: Array, lower: Array) -> Array:
+    """Return how far a point that deviates so from a value lies along its error bar."""
+    return ((deviation + lower) / (upper + lower)).clip(0.0, 1.0)
+
+
 def _working_errors(mean: Array, values: Array, upper: Array, lower: Array) -> Array:
-    fraction = jnp.clip((mean[:, None] - values + lower) / (upper + lower), 0.0, 1.0)
-    return lower + fraction * (upper - lower)
+    return lower + upper_fraction(mean[:, None] - values, upper, lower) * (upper - lower)
 
 
 def _imbalance(mean: Array, data: tuple[Array, ...]) -> Array:

@@ -10,6 +10,7 @@ from dubio.errors import Status
 from dubio.fitting.scales import PRECISE, THOROUGH, best_solution, search
 from dubio.fitting.search import local_minima, lowest, polish
 from dubio.model.correlated import Correlated
+from dubio.model.datasets import data_of
 from dubio.model.independent import Independent, Model, with_arguments, with_mu
 from dubio.model.likelihood import Profile, deviance, log_normalisation
 from dubio.model.solution import Solution, log_constant
@@ -21,7 +22,6 @@ from dubio.model.system import (
     lane_count,
     over_systems,
     system_of,
-    tested_last,
 )
 from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
@@ -47,7 +47,9 @@ def fit(model: Model) -> Fit:
     (model,) = with_arguments(model)
     if isinstance(model, Correlated):
         found = over_fits(_fit_system, system_of(model), model.batch_shape)
-        return found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
+        return (
+            found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
+        )
     block = rows_within(2**12 if on_cpu() else 2**26, model.size * min(model.size, 8))
     return over_batch(_fit, model.batch_shape, (model,), block=block, blocks_per_call=16)
 
@@ -60,7 +62,7 @@ def log_likelihood(model: Model, mu: Any) -> Array:
     model, mu, _ = with_mu(model, mu)
     if isinstance(model, Correlated):
         return over_fits(_system_log_likelihood, system_of(model), model.batch_shape, (mu,))
-    return _over_points(_log_likelihood, model, mu[..., 0])
+    return over_points(_log_likelihood, model, mu[..., 0])
 
 
 def likelihood_ratio(model: Model, mu: Any, *, parameters: Any = None) -> Array:
@@ -71,12 +73,12 @@ def likelihood_ratio(model: Model, mu: Any, *, parameters: Any = None) -> Array:
     best = fit(model)
     model, mu, tested = with_mu(model, mu, parameters)
     if isinstance(model, Correlated):
-        system, least = tested_last(system_of(model), tested), with_arguments(model, q=best.deviance)[1]
+        system, least = data_of(model, tested)[0], with_arguments(model, q=best.deviance)[1]
         return over_fits(_system_ratio, system, model.batch_shape, (mu, least))
-    return _over_points(_ratio, model, mu[..., 0], with_arguments(model, best=best.mu)[1])
+    return over_points(_ratio, model, mu[..., 0], with_arguments(model, best=best.mu)[1])
 
 
-def _over_points(kernel: Kernel, model: Independent, *points: Array) -> Array:
+def over_points(kernel: Kernel, model: Independent, *points: Array) -> Array:
     block = rows_within(2**13 if on_cpu() else 2**22, model.size)
     return over_batch(kernel, model.batch_shape, (model, *points), block=block, blocks_per_call=4)
 
@@ -110,7 +112,9 @@ def floored(ratio: Array) -> Array:
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
     best = best_fit(standard, local_minima(standard.terms))
-    return Fit(*nan_unless_converged(best.status, (best.mu * standard.unit, best.deviance)), best.status)
+    return Fit(
+        *nan_unless_converged(best.status, (best.mu * standard.unit, best.deviance)), best.status
+    )
 
 
 def _log_likelihood(model: Independent, mu: Array) -> Array:

@@ -5,6 +5,7 @@ descents of their own. All of a block's descents wait in one queue, and each vec
 next as soon as it is free, so neither a slow row nor a suspicious one holds up the others.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -55,15 +56,16 @@ class Minima(NamedTuple):
         )
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def search(system: System, effort: Effort, hint: Array | None = None) -> Minima:
-    """Return the minima of every row. `hint` is a likely ln τ, and is always tried."""
+    """Return the minima of every row. `hint` is a likely ln τ, and is tried unless NaN."""
     system, hint = lax.stop_gradient((system, hint))
-    starts, is_wanted = _starts(system, effort, hint)
+    starts, is_wanted = starting_points(system, effort, hint)
     tolerance = max(effort.tolerance, 64 * float(jnp.finfo(starts.dtype).eps))
     return _descend(system, starts, is_wanted, tolerance)
 
 
-def _starts(system: System, effort: Effort, hint: Array | None) -> tuple[Array, Array]:
+def starting_points(system: System, effort: Effort, hint: Array | None) -> tuple[Array, Array]:
     """Return the starts (J, K, L), and which of them are worth a descent."""
     rows = system.rows
     count, lanes = len(rows.rank), rows.values.shape[-1]
@@ -84,13 +86,17 @@ def _starts(system: System, effort: Effort, hint: Array | None) -> tuple[Array, 
     is_chosen = order[:, None] == jnp.arange(count)[None, :, None]
     is_worthwhile = (is_chosen & is_suspect[None]).any(1)
     mixtures = _mixtures(min(effort.mixtures, 2 ** min(count, 16) // 2 - 1), count)[..., None]
+    plain, hint = quoted.next_log_scales, least * jnp.nan if hint is None else hint
     families = [
-        (quoted.next_log_scales - least if hint is None else hint - least, suspects >= 0),
-        (jnp.zeros_like(least), (suspects > 0) & (hint is not None)),
+        (jnp.where(jnp.isnan(hint), plain, hint) - least, suspects >= 0),
+        (plain - least, (suspects > 0) & ~jnp.isnan(hint[0])),
         (jnp.where(is_suspect, inflation, 0.0), suspects > 1),
         (jnp.where(is_chosen, inflation[None], 0.0), is_worthwhile),  # blame one source
-        (jnp.where(is_chosen, 0.0, largest[None]), is_worthwhile & (suspects > 1)[None]),  # trust one
-        (mixtures * largest[None], np.arange(len(mixtures))[:, None] < (2.0 ** suspects - 4)[None]),
+        (
+            jnp.where(is_chosen, 0.0, largest[None]),
+            is_worthwhile & (suspects > 1)[None],
+        ),  # trust one
+        (mixtures * largest[None], np.arange(len(mixtures))[:, None] < (2.0**suspects - 4)[None]),
     ]
     raised = jnp.concatenate([x if x.ndim == 3 else x[None] for x, _ in families])
     return least[None] + raised, jnp.concatenate([jnp.atleast_2d(x) for _, x in families])
@@ -134,7 +140,11 @@ def _descend(system: System, starts: Array, is_wanted: Array, tolerance: float) 
         job = jnp.take(queue, taken + jnp.cumsum(is_free) - 1, mode="clip")
         start, zeros = jnp.take(table, job, 0, mode="clip").T, jnp.zeros_like(lanes.step)
         fresh = _Lanes(job, start, zeros, start, jnp.full(width, jnp.inf), jnp.zeros(width, int))
-        return jax.tree.map(lambda new, old: jnp.where(lax.broadcast_to_rank(is_free, new.ndim), new, old), fresh, lanes)
+        return jax.tree.map(
+            lambda new, old: jnp.where(lax.broadcast_to_rank(is_free, new.ndim), new, old),
+            fresh,
+            lanes,
+        )
 
     def advance(state: Any) -> Any:
         lanes, taken, ends = state
@@ -147,7 +157,9 @@ def _descend(system: System, starts: Array, is_wanted: Array, tolerance: float) 
     blank, whole = jnp.zeros((scales, width)), jnp.zeros(width, int)
     first = refilled(_Lanes(whole, blank, blank, blank, whole * 1.0, whole), whole == 0, whole[0])
     ends = jnp.broadcast_to(jnp.zeros(scales + 2).at[scales].set(jnp.inf), (end, scales + 2))
-    ends = lax.while_loop(lambda state: (state[0].job < end).any(), advance, (first, width, ends))[2]
+    ends = lax.while_loop(lambda state: (state[0].job < end).any(), advance, (first, width, ends))[
+        2
+    ]
     ends = ends.reshape(count, rows, scales + 2)
     return Minima(jnp.moveaxis(ends[..., :scales], 2, 1), ends[..., scales], ends[..., -1] > 0)
 
@@ -170,7 +182,9 @@ def _step(solution: Solution, lanes: _Lanes, tolerance: float) -> tuple[_Lanes, 
 
     allowed = jnp.maximum(tolerance * jnp.exp(jnp.maximum(lanes.age - _PATIENCE, 0) / 8), noise)
     is_settled = is_accepted & (jnp.abs(step).max(0, initial=0.0) <= jnp.minimum(allowed, 0.02))
-    step, updated = (jnp.where(is_accepted[None], *x) for x in ((step, lanes.step), (updated, lanes.updated)))
+    step, updated = (
+        jnp.where(is_accepted[None], *x) for x in ((step, lanes.step), (updated, lanes.updated))
+    )
     point = jnp.where(factor[None] == 0, updated, updated + factor[None] * move)
     deviance = jnp.where(is_accepted, deviance, lanes.deviance)
     is_done = is_settled | (is_plain & ~is_sound) | (lanes.age >= _MAX_STEPS)

@@ -9,21 +9,19 @@ import numpy as np
 from jax import lax
 
 from dubio.errors import InputError, Status
-from dubio.model.status import HasStatus
-from dubio.fitting.landmarks import survey
-from dubio.inference.calibration import calibrate
-from dubio.inference.crossings import crossings, reach_to, turning_points
-from dubio.inference.thresholds import bartlett_factor, wilks_threshold
+from dubio.inference.calibration import PILOT_TAIL, calibrate
+from dubio.inference.crossings import AnyProfile, crossings, reach_to, turning_points
+from dubio.inference.dataset import CORRELATED_MODES, Dataset, analyse
+from dubio.inference.thresholds import wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
-from dubio.model.independent import Independent
-from dubio.model.status import downgrade
-from dubio.model.status import nan_unless_converged
-from dubio.model.independent import with_arguments
-from dubio.model.likelihood import Profile
-from dubio.model.terms import Standardised, standardise
-from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
+from dubio.model.datasets import Data, data_of, over_datasets
+from dubio.model.independent import Independent, Model, checked_parameters, with_arguments
+from dubio.model.status import HasStatus, downgrade, nan_unless_converged
+from dubio.model.system import System
+from dubio.numerics.batching import Kernel, on_cpu, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root
+from dubio.toys.budgets import Budget, budget_of
 from dubio.toys.ensembles import drawable, require_drawable
 from dubio.toys.variates import key_words
 
@@ -39,16 +37,17 @@ class Interval(HasStatus):
     mu: Array  # the best fit
     lower: Array  # with `upper`, the hull of the pieces
     upper: Array
-    pieces: Array  # (..., N, 2), ascending, padded with NaN
+    pieces: Array  # (..., pieces, 2), ascending, padded with NaN
     monte_carlo_error: Array  # a bound on the standard error of any end; zero without toys
     status: Array
 
 
 def interval(
-    model: Independent,
+    model: Model,
     cl: Any = 0.6827,
     method: str = "toys",
     *,
+    parameters: Any = None,
     key: Any = 0,
     precision: Any = 0.01,
     double_bootstrap: bool = True,
@@ -59,45 +58,80 @@ def interval(
     of every end is below `precision` times the half-width. "wilks" takes it from χ², and "bartlett"
     corrects that to order ε²; both are far cheaper, and under-cover as ε grows.
 
+    With a design matrix, each of the `parameters` (by default all) gets its profile interval, along
+    a further axis; a single index adds no axis.
+
     >>> import dubio
     >>> model = dubio.independent([1, 3, 2.5], 1, dubio.ErrorOnError.from_epsilon(0.3))
     >>> round(float(interval(model, method="wilks").lower), 3)
     1.585
     """
+    cl, precision = checked_settings(model, cl, method, precision)
+    if method != "toys":
+        return analytic_interval(model, cl, method == "bartlett", parameters)
+    levels = 2 if double_bootstrap else 1
+    return calibrated_interval(model, cl, key_words(key), precision, levels, parameters)
+
+
+def checked_settings(model: Model, cl: Any, method: str, precision: Any) -> tuple[Array, Array]:
     require_choice("method", method, METHODS)
     cl, precision = as_floats("cl", cl), as_floats("precision", precision)
     require_probability("cl", cl)
-    if method != "toys":
-        return analytic_interval(model, cl, is_corrected=method == "bartlett")
+    if method == "toys":
+        require_calibratable(model, cl)
+        require_precision(precision)
+    return cl, precision
 
-    require_calibratable(model, cl)
+
+def require_precision(precision: Any) -> Array:
+    precision = as_floats("precision", precision)
     require("precision", precision, _is_precision(precision), "give a fraction from 0.001 to 0.2")
-    return calibrated_interval(model, cl, key_words(key), precision, 2 if double_bootstrap else 1)
+    return precision
 
 
-def analytic_interval(model: Independent, cl: Any, is_corrected: Any) -> Interval:
+def analytic_interval(model: Model, cl: Any, is_corrected: Any, parameters: Any = None) -> Interval:
     """Return Bartlett's interval in the rows where `is_corrected`, and Wilks's in the others."""
-    rows = with_arguments(model, cl=cl, is_corrected=is_corrected)
+    model, *arguments = with_arguments(model, cl=cl, is_corrected=is_corrected)
     block = rows_within(2**13 if on_cpu() else 2**22, model.size * max(model.size, 8))
-    return over_batch(_analytic, rows[0].batch_shape, rows, block=block)
+    return _each_parameter(_analytic, model, parameters, arguments, block=block)
 
 
 def calibrated_interval(
-    model: Independent, cl: Any, words: Array, precision: Any, levels: int
+    model: Model, cl: Any, words: Array, precision: Any, levels: int, parameters: Any = None
 ) -> Interval:
     """Return the interval calibrated by toys, where each row may have seed words of its own."""
     model, cl, precision = with_arguments(model, cl=cl, precision=precision)
-    rows = (model, cl, precision, namespace(words).broadcast_to(words, (*cl.shape, 2)))
-    return over_batch(_calibrated, cl.shape, rows, block=1, levels=levels)
+    arguments = [cl, precision, namespace(words).broadcast_to(words, (*cl.shape, 2))]
+    options = {"levels": levels, "budget": budget_of(model)}
+    return _each_parameter(_calibrated, model, parameters, arguments, **options)
 
 
-def require_calibratable(model: Independent, cl: Array) -> None:
+def _each_parameter(
+    kernel: Kernel, model: Model, parameters: Any, arguments: list[Array], **options: Any
+) -> Interval:
+    batch, indices = model.batch_shape, checked_parameters(model, parameters)
+    if not model.parameter_shape or (parameters is not None and np.ndim(parameters) == 0):
+        return over_datasets(kernel, data_of(model, indices)[0], batch, tuple(arguments), **options)
+    system, everything, _ = data_of(model, is_repeated=True)
+    assert isinstance(system, System)
+    design = system.rows.design
+    design = design if design.ndim > 2 else design[None]
+    designs = [design[..., np.roll(everything, -1 - index)] for index in indices]
+    system = system.with_rows(design=namespace(design).concatenate(designs, -3))
+    repeated = (namespace(x).stack([x] * len(indices), len(batch)) for x in arguments)
+    return over_datasets(kernel, system, (*batch, len(indices)), tuple(repeated), **options)
+
+
+def require_calibratable(model: Model, cl: Array) -> None:
     require_drawable(model)
     require("cl", cl, is_calibratable(cl), LEVELS_REMEDY)
     if model.size > MAX_CALIBRATED_SIZE:
         raise InputError(
             f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most"
         )
+    tail = PILOT_TAIL / (4 * budget_of(model).most)
+    remedy = f"toys calibrate a model of this size up to a level of {1 - tail:.6g}"
+    require("cl", cl, 1 - cl >= tail, remedy)
 
 
 def is_calibratable(cl: Array) -> Array:
@@ -108,76 +142,87 @@ def _is_precision(precision: Array) -> Array:
     return (precision >= 0.001) & (precision <= 0.2)
 
 
-def _with_settings_checked(standard: Standardised, are_valid: Array) -> Standardised:
-    return standard._replace(status=downgrade(standard.status, are_valid, Status.INVALID_INPUT))
-
-
-@each_row
-def _analytic(model: Independent, cl: Array, is_corrected: Array) -> Interval:
+def analytic_threshold(dataset: Dataset, cl: Array, is_corrected: Array) -> tuple[Array, Array]:
+    """Return the threshold, and the status with the level checked."""
     is_level = (cl > 0) & (cl < 1)
-    standard = _with_settings_checked(standardise(model), is_level)
-    best, landmarks = survey(standard)
-    threshold = wilks_threshold(jnp.where(is_level, cl, 0.5))
-    threshold *= jnp.where(is_corrected, bartlett_factor(standard.terms, best.mu), 1.0)
-    problem = Profile(standard.terms, best.mu), threshold
-    profile, level = fixed = lax.stop_gradient(problem)
+    threshold = wilks_threshold(jnp.where(is_level, cl, 0.5), len(dataset.best))
+    threshold *= jnp.where(is_corrected, dataset.bartlett_factor, 1.0)
+    return threshold, downgrade(dataset.status, is_level, Status.INVALID_INPUT)
+
+
+def ready_for_toys(
+    data: Data, cl: Array, precision: Array, tested: int = 1
+) -> tuple[Dataset, Array, Array]:
+    """Return the dataset and the settings. If either is invalid, they cost as few toys as can be."""
+    data, cl = not_differentiable((data, cl))
+    dataset = analyse(_in_order(data) if isinstance(data, Independent) else data, tested)
+    are_valid = is_calibratable(cl) & _is_precision(precision)
+    status = drawable(
+        downgrade(dataset.status, are_valid, Status.INVALID_INPUT), dataset.epsilon_squared
+    )
+    is_usable = status == Status.CONVERGED
+    cl, precision = jnp.where(is_usable, cl, 0.5), jnp.where(is_usable, precision, 1.0)
+    return dataset._replace(status=status), cl, precision
+
+
+def _analytic(data: Data, cl: Array, is_corrected: Array) -> Interval:
+    dataset = analyse(data)
+    threshold, status = analytic_threshold(dataset, cl, is_corrected)
+    problem, landmarks = (dataset.profile, threshold), dataset.landmarks
+    profile, level = lax.stop_gradient(problem)
     points = turning_points(profile, landmarks, reach_to(profile, landmarks, level))
-    ends, count = crossings(lambda mu: _surplus(mu, fixed), points, model.size)
+    ends, count = crossings(lambda mu: profile.at(mu) / level - 1, points, _piece_count(data))
     ends = implicit_root(_surplus, ends, problem)
-    return _assembled(standard.unit, best.mu, ends, count, jnp.zeros_like(cl), best.status)
+    return _assembled(dataset, ends, count, jnp.zeros_like(cl), status)
 
 
-def _surplus(mu: Array, problem: tuple[Profile, Array]) -> Array:
-    return problem[0].at(mu) / problem[1] - 1
+def _surplus(mu: Array, problem: tuple[AnyProfile, Array]) -> Array:
+    return problem[0].exactly_at(mu) / problem[1] - 1
 
 
 @jax.custom_jvp
-def _not_differentiable(arguments: Any) -> Any:
+def not_differentiable(arguments: Any) -> Any:
     return arguments
 
 
-@_not_differentiable.defjvp
+@not_differentiable.defjvp
 def _refuse_derivative(primals: Any, tangents: Any) -> Any:
-    raise InputError('an interval calibrated by toys has no derivative; use method="bartlett"')
+    raise InputError('a result calibrated by toys has no derivative; use method="bartlett"')
 
 
-@each_row
 def _calibrated(
-    model: Independent, cl: Array, precision: Array, words: Array, levels: int
+    data: Data, cl: Array, precision: Array, words: Array, levels: int, budget: Budget
 ) -> Interval:
-    model, cl = _not_differentiable((model, cl))
-    model = _in_order(model)
-    are_valid = is_calibratable(cl) & _is_precision(precision)
-    standard = drawable(_with_settings_checked(standardise(model), are_valid))
-    best, landmarks = survey(standard)
-    is_usable = best.status == Status.CONVERGED  # otherwise, spend as few toys as can be
-    cl, precision = jnp.where(is_usable, cl, 0.5), jnp.where(is_usable, precision, 1.0)
-    profile = Profile(standard.terms, best.mu)
-    found = calibrate(standard.model, profile, landmarks, cl, words, precision, levels)
+    dataset, cl, precision = ready_for_toys(data, cl, precision)
+    found = calibrate(dataset, cl, words, precision, levels, budget)
     ends, count = crossings(
-        lambda mu: profile.at(mu) - jnp.interp(mu, found.knots, found.thresholds),
+        lambda mu: dataset.profile.at(mu) - jnp.interp(mu, found.knots, found.thresholds),
         found.points,
-        model.size,
+        _piece_count(data),
+        found.surplus,
     )
-    result = _assembled(standard.unit, best.mu, ends, count, found.error, best.status)
+    result = _assembled(dataset, ends, count, found.error, dataset.status)
     return dataclasses.replace(
         result, status=downgrade(result.status, found.is_precise, Status.IMPRECISE)
     )
 
 
+def _piece_count(data: Data) -> int:
+    return data.size if isinstance(data, Independent) else CORRELATED_MODES
+
+
 def _in_order(model: Independent) -> Independent:
     """Sort the measurements, so that the variates they get do not depend on their order."""
-    keys = (*jax.tree.leaves(model.eoe), model.errors, model.values, ~model.mask)
+    keys = jax.tree.leaves((model.eoe, model.stat, model.errors, model.values, ~model.mask))
     order = jnp.lexsort(jnp.broadcast_arrays(*keys))
     return jax.tree.map(lambda x: x[order] if len(x) > 1 else x, model)
 
 
 def _assembled(
-    unit: Array, best: Array, ends: Array, count: Array, error: Array, status: Array
+    dataset: Dataset, ends: Array, count: Array, error: Array, status: Array
 ) -> Interval:
-    ends = ends * unit
+    ends, best = dataset.in_user_units(ends), dataset.in_user_units(dataset.best[-1])
     status = downgrade(status, jnp.isfinite(ends).all(), Status.NOT_FINITE)
     pieces = jnp.where(np.arange(len(ends)) < count, ends, jnp.nan).reshape(-1, 2)
-    found = Interval(best * unit, ends[0], ends[-1], pieces, error * unit, status)
-    masked = jax.tree.map(lambda x: nan_unless_converged(status, x), found)
-    return dataclasses.replace(masked, status=status)
+    numbers = best, ends[0], ends[-1], pieces, error * dataset.basis[-1, -1]
+    return Interval(*nan_unless_converged(status, numbers), status)

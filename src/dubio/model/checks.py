@@ -48,9 +48,7 @@ def measurement_shape(values: Array, limit: int, **others: tuple[int, ...]) -> t
             f"values has shape {values.shape}; give at least one measurement, in a list"
         )
     if values.shape[-1] > limit:
-        raise InputError(
-            f"there are {values.shape[-1]} measurements; the limit is {limit}"
-        )
+        raise InputError(f"there are {values.shape[-1]} measurements; the limit is {limit}")
     shape = common_shape(values=values.shape, **others)
     if shape[-1] != values.shape[-1]:
         raise InputError(f"values has {values.shape[-1]} entry a row, and the others {shape[-1]}")

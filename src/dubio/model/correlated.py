@@ -74,6 +74,12 @@ class Correlated:
         """The total quoted covariance, of shape (..., N, N)."""
         return summed(self.known_covariance, self.sources, self.size)
 
+    @property
+    def total_errors(self) -> Array:
+        known = self.known_covariance
+        parts = [product(source.shifts**2, source.quoted_scale) for source in self.sources]
+        return total(0.0 if known is None else known.diagonal(0, -2, -1), *parts) ** 0.5
+
     def broadcast_to(self, batch: tuple[int, ...]) -> Self:
         values = namespace(self.values).broadcast_to(self.values, (*batch, self.size))
         return dataclasses.replace(self, values=values)
@@ -170,7 +176,9 @@ def _checked_known(given: Any, mask: Array, labels: list[str]) -> tuple[Any, Arr
     require_entries(owner, matrix, is_entry, labels, "give finite numbers and no negative variance")
     matrix = xp.where(xp.isfinite(matrix), matrix, 0.0)
     root = xp.sqrt(xp.abs(matrix.diagonal(0, -2, -1)))
-    matrix, notes = symmetrised(matrix, owner.capitalize(), labels, root[..., None] * root[..., None, :])
+    matrix, notes = symmetrised(
+        matrix, owner.capitalize(), labels, root[..., None] * root[..., None, :]
+    )
     least = eigenvalues(_normalised(matrix, mask))[..., 0]
     is_covariance = least >= -rounding_of(matrix)
     if _is_refused(is_covariance):
@@ -235,7 +243,9 @@ def _why_impossible(
     errors = np.sqrt(covariance.diagonal())
     if (is_bad := ~((errors > 0) & (errors < np.inf)) & mask).any():
         bad = np.argmax(is_bad)
-        return f"measurement {labels[bad]} has a total error of {errors[bad]:g}; give a positive one"
+        return (
+            f"measurement {labels[bad]} has a total error of {errors[bad]:g}; give a positive one"
+        )
     spectrum, axes = np.linalg.eigh(_normalised(covariance, mask))
     direction = axes[:, 0] / np.where(mask, errors, np.inf)
     shares = [direction @ summed(None, [source], len(labels)) @ direction for source in sources]
@@ -276,7 +286,9 @@ def _repair_notes(model: Correlated, given: list[Component]) -> list[str]:
     (old, old_error), (new, new_error) = (_least_squares(model, x) for x in (before, after))
     moves = "; ".join(
         f"by {shift:+.2g} ({shift / error:+.1%} of its error), and its error by {growth:+.1%}"
-        for shift, error, growth in zip(new - old, old_error, new_error / old_error - 1, strict=True)
+        for shift, error, growth in zip(
+            new - old, old_error, new_error / old_error - 1, strict=True
+        )
     )
     return [f"{note} At the quoted errors, that moved the result {moves}."]
 
@@ -286,4 +298,6 @@ def _least_squares(model: Correlated, covariance: Array) -> tuple[Array, Array]:
     design = np.ones((len(used), 1)) if model.design is None else model.design[used]
     factor = np.linalg.cholesky(covariance[np.ix_(used, used)])
     estimator = np.linalg.pinv(np.linalg.solve(factor, design))
-    return estimator @ np.linalg.solve(factor, model.values[used]), np.linalg.norm(estimator, axis=1)
+    return estimator @ np.linalg.solve(factor, model.values[used]), np.linalg.norm(
+        estimator, axis=1
+    )

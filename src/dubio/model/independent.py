@@ -21,7 +21,7 @@ from dubio.model.checks import (
 )
 from dubio.model.correlated import Correlated, correlated
 from dubio.model.gamma import ErrorOnError
-from dubio.model.sources import Source
+from dubio.model.sources import Source, product
 from dubio.model.status import measurement_status
 from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 
@@ -150,6 +150,13 @@ def with_arguments(model: Model, **arguments: Any) -> tuple[Any, ...]:
     return model, *(namespace(x).broadcast_to(x, batch) for x in arrays.values())
 
 
+def predicted(model: Model, mu: Array) -> Array:
+    """Return X μ, which broadcasts against the values."""
+    if isinstance(model, Correlated) and model.design is not None:
+        return product(model.design, mu[..., None, :]).sum(-1)
+    return mu[..., None]
+
+
 def with_mu(model: Model, mu: Any, parameters: Any = None) -> tuple[Any, Array, tuple[int, ...]]:
     """Return the model, mu with a last axis, both at one batch shape, and the indices that mu holds."""
     require_model(model)
@@ -157,7 +164,9 @@ def with_mu(model: Model, mu: Any, parameters: Any = None) -> tuple[Any, Array, 
     if not model.parameter_shape or (parameters is not None and np.ndim(parameters) == 0):
         mu = mu[..., None]
     if mu.shape[-1:] != (len(tested),):
-        raise InputError(f"mu has shape {mu.shape}; give it a last axis of {len(tested)} parameters")
+        raise InputError(
+            f"mu has shape {mu.shape}; give it a last axis of {len(tested)} parameters"
+        )
     model, first = with_arguments(model, mu=mu[..., 0])
     return model, namespace(mu).broadcast_to(mu, (*first.shape, len(tested))), tested
 
@@ -166,9 +175,13 @@ def checked_parameters(model: Model, parameters: Any) -> tuple[int, ...]:
     """Return the indices of one parameter, of several, or for None of all."""
     (count,) = model.parameter_shape or (1,)
     indices = np.arange(count) if parameters is None else np.atleast_1d(parameters)
-    is_index = indices.dtype.kind in "iu" and indices.ndim == 1 and np.isin(indices, range(count)).all()
+    is_index = (
+        indices.dtype.kind in "iu" and indices.ndim == 1 and np.isin(indices, range(count)).all()
+    )
     if not is_index or not 0 < len(set(indices)) == len(indices):
-        raise InputError(f"parameters is {parameters!r}; give distinct indices from 0 to {count - 1}")
+        raise InputError(
+            f"parameters is {parameters!r}; give distinct indices from 0 to {count - 1}"
+        )
     return tuple(indices.tolist())
 
 

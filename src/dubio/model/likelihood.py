@@ -17,11 +17,7 @@ from jax import lax
 
 from dubio.model.biases import share
 from dubio.model.gamma import log_gamma_ratio
-from dubio.model.independent import Independent
-from dubio.model.status import nan_unless_converged
-from dubio.model.independent import with_arguments
-from dubio.model.terms import Standardised, Terms, fold_terms, standardise, sum_terms
-from dubio.numerics.batching import on_cpu, over_batch, rows_within
+from dubio.model.terms import Standardised, Terms, fold_terms, sum_terms
 from dubio.numerics.elementary import computed_once, fold, scaled_log1p
 from dubio.numerics.precision import Array
 
@@ -36,7 +32,9 @@ def bias(term: Terms, residual: Array) -> Array:
 def _share(term: Terms, residual: Array) -> Array:
     square = residual**2
     is_far = ~(square <= term.crossover)
-    return computed_once(share(term.known * term.precision, term.doubt * term.precision * square, is_far))
+    return computed_once(
+        share(term.known * term.precision, term.doubt * term.precision * square, is_far)
+    )
 
 
 def weight(term: Terms, bias: Array) -> Array:

@@ -53,7 +53,9 @@ class Solution(NamedTuple):
     def next_log_scales(self) -> Array:
         """Return ln τ after one update, which never raises the deviance."""
         doubt = self.system.rows.doubt
-        return log1p(doubt * jnp.maximum(self.squared_biases, 0.0)) - log1p(doubt * self.system.rows.rank)
+        return log1p(doubt * jnp.maximum(self.squared_biases, 0.0)) - log1p(
+            doubt * self.system.rows.rank
+        )
 
     @property
     def next_marginal_scales(self) -> Array:
@@ -79,6 +81,15 @@ class Solution(NamedTuple):
         """τ tr(ΠU): how many of each source's biases the data determine."""
         projector = computed_once(self.projector)
         return self._traces(diagonal(projector), projector)
+
+    @property
+    def curvature(self) -> Array:
+        """About Q″/2 along the last parameter, where each scale follows as if the others did not."""
+        rows, variance = self.system.rows, self.beta_covariance[-1, -1]
+        couplings = self.shares(self.estimator[:, -1] / variance[None], self.alpha)
+        return 1 / variance - jnp.sum(
+            2 * rows.doubt / (1 + rows.doubt * rows.rank) * couplings**2, 0
+        )
 
     @property
     def conditioning(self) -> Array:
@@ -126,7 +137,9 @@ def solve_at(system: System, log_scales: Array) -> Solution:
 def log_gaussian_constant(system: System, log_determinant: Array) -> Array:
     """Return −½ ln det 2πV over the measurements that count, from that of the system's V."""
     rows = system.rows
-    masked = jnp.where(rows.mask, -jnp.log(2 * jnp.pi), jnp.log(jnp.where(rows.mask, 1.0, rows.known)))
+    masked = jnp.where(
+        rows.mask, -jnp.log(2 * jnp.pi), jnp.log(jnp.where(rows.mask, 1.0, rows.known))
+    )
     return (masked.sum(0) - log_determinant) / 2
 
 
@@ -139,5 +152,7 @@ def log_constant(system: System) -> Array:
     half, inverse_shape = rows.rank % 2 / 2, 2 * rows.doubt
     steps = jnp.arange(len(rows.mask) // 2 * (system.shared_count > 0))[:, None, None]
     factors = jnp.log1p((steps + half[None]) * inverse_shape[None])
-    own = 2 * half * log_gamma_ratio(inverse_shape) + factors.sum(0, where=steps < rows.rank[None] // 2)
+    own = 2 * half * log_gamma_ratio(inverse_shape) + factors.sum(
+        0, where=steps < rows.rank[None] // 2
+    )
     return log_gaussian_constant(system, invert(covariance_of(system, rows.quoted))[1]) + own.sum(0)

@@ -143,7 +143,9 @@ def symmetrised(matrix: Array, owner: str, labels: list[str], scale: Any = 1) ->
     return (matrix + matrix.mT) / 2, notes
 
 
-def require_entries(owner: str, matrix: Array, is_valid: Array, labels: list[str], remedy: str) -> None:
+def require_entries(
+    owner: str, matrix: Array, is_valid: Array, labels: list[str], remedy: str
+) -> None:
     if not is_traced(matrix, is_valid) and is_valid.ndim == 2 and not is_valid.all():
         i, j = np.argwhere(~is_valid)[0]
         raise InputError(f"{owner} is {matrix[i, j]:.12g} for ({labels[i]}, {labels[j]}); {remedy}")
@@ -170,7 +172,9 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
     laws = eoe.epsilon_squared.shape[-1]
     if laws not in (1, size):
         raise InputError(f"{name} has {laws} values of ε; give one, or {size}")
-    is_doubted = is_traced(eoe) or bool(np.any((eoe.epsilon_squared != 0) | (eoe.variance_scale != 1)))
+    is_doubted = is_traced(eoe) or bool(
+        np.any((eoe.epsilon_squared != 0) | (eoe.variance_scale != 1))
+    )
     is_active = product(shifts != 0, mask)
 
     if source.per_measurement or laws > 1:
@@ -183,7 +187,9 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
             )
         correlation, notes, are_valid, rank = None, [], is_valid.all(-1), is_active * 1.0
     else:
-        correlation, is_in_range, notes = _matrix(source.correlation, shifts, is_active, name, labels)
+        correlation, is_in_range, notes = _matrix(
+            source.correlation, shifts, is_active, name, labels
+        )
         are_valid, rank = product(is_valid.all(-1), is_in_range), count_rank(correlation, is_active)
     if source.rank is not None:
         rank = as_floats(f"the rank of {name}", source.rank)
@@ -191,7 +197,11 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
         require(f"the rank of {name}", rank, is_count, f"give a whole number from 1 to {size}")
         are_valid, rank = product(are_valid, is_count), rank[..., None]
     flags = {"is_doubted": is_doubted, "has_own_rank": source.rank is not None}
-    return Component(shifts, correlation, eoe, rank, np.ones(1), source.name, **flags), are_valid, notes
+    return (
+        Component(shifts, correlation, eoe, rank, np.ones(1), source.name, **flags),
+        are_valid,
+        notes,
+    )
 
 
 def _matrix(

@@ -35,7 +35,9 @@ class Rows(NamedTuple):
     design: Array  # (N, P, L); a parameter that is held fixed has a column of zeros
     mask: Array  # (N, L)
     known: Array  # (N, L), variances beside the known matrix; huge where masked
-    quoted: Array  # (K, L): the variance at τ = 1, or for a shared source the multiple of its matrix
+    quoted: (
+        Array  # (K, L): the variance at τ = 1, or for a shared source the multiple of its matrix
+    )
     variance_scale: Array  # (K, L): the λ/k that is included in `quoted`
     doubt: Array  # (K, L): 2ε²
     rank: Array  # (K, L)
@@ -114,13 +116,6 @@ def with_batch_axis(system: System) -> System:
     return System(matrices, jax.tree.map(expand, system.rows, _ROW_AXES))
 
 
-def tested_last(system: System, tested: tuple[int, ...]) -> System:
-    """Move the tested parameters' columns to the end of the design, with the batch axes first."""
-    design = system.rows.design
-    others = [index for index in range(design.shape[-1]) if index not in tested]
-    return system.with_rows(design=design[..., np.array([*others, *tested])])
-
-
 def lane_count(size: int, scales: int = 0) -> int:
     """Return how many covariances of N = `size` to invert together."""
     if not on_cpu():
@@ -156,7 +151,9 @@ def over_systems(
 
 @functools.cache
 def _adapted(kernel: Kernel) -> Kernel:
-    def block_kernel(own: Any, rows: Rows, *arguments: Any, shared: Any = None, **options: Any) -> Any:
+    def block_kernel(
+        own: Any, rows: Rows, *arguments: Any, shared: Any = None, **options: Any
+    ) -> Any:
         matrices = shared if own is None else jax.tree.map(lambda x: x[0], own)
         rows = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), rows)
         return kernel(System(matrices, rows), *arguments, **options)
@@ -192,7 +189,9 @@ def centre(system: System) -> Centred:
     is_valid = jnp.isfinite(rows.values) & jnp.isfinite(rows.design).all(1)
     is_valid &= (variances > 0) & (variances < jnp.inf)
     status = measurement_status(rows.values.T, jnp.sqrt(variances).T, rows.mask.T, is_valid.T)
-    is_law = (rows.doubt >= 0) & (rows.doubt < jnp.inf) & (rows.quoted >= 0) & (rows.quoted < jnp.inf)
+    is_law = (
+        (rows.doubt >= 0) & (rows.doubt < jnp.inf) & (rows.quoted >= 0) & (rows.quoted < jnp.inf)
+    )
     status = downgrade(status, (is_law | (rows.rank == 0)).all(0), Status.INVALID_INPUT)
 
     is_used = rows.mask & (status == Status.CONVERGED)[None]
@@ -232,7 +231,9 @@ def _orthonormal_basis(design: Array, weights: Array) -> tuple[Array, Array, Arr
     diagonal = factor.diagonal(0, 1, 2)
     is_independent = (jnp.abs(diagonal) > 64 * jnp.finfo(factor.dtype).eps * lengths.T).all(1)
     identity = jnp.broadcast_to(jnp.eye(count), factor.shape)
-    factor = jnp.where(is_independent[:, None, None], factor * jnp.sign(diagonal)[..., None], identity)
+    factor = jnp.where(
+        is_independent[:, None, None], factor * jnp.sign(diagonal)[..., None], identity
+    )
     inverse = lax.linalg.triangular_solve(factor, identity, left_side=True)
     return jnp.moveaxis(inverse, 0, -1), jnp.moveaxis(factor, 0, -1), is_independent
 
@@ -268,4 +269,8 @@ def covariance_of(system: System, variances: Array) -> Array:
         return diagonal
     (known, doubted), size = system.matrices, len(diagonal)
     summed = (doubted.reshape(-1, size**2).T @ shared).reshape(size, size, -1)
-    return summed + known[..., None] + jnp.where(np.eye(size, dtype=bool)[..., None], diagonal[None], 0.0)
+    return (
+        summed
+        + known[..., None]
+        + jnp.where(np.eye(size, dtype=bool)[..., None], diagonal[None], 0.0)
+    )

@@ -62,7 +62,9 @@ def standardise(model: Independent) -> Standardised:
         ErrorOnError.from_epsilon(0.0),
     )
     stat = None if model.stat is None else jnp.where(is_used, model.stat, 0.0) / unit[..., None]
-    return Standardised(Independent(values, errors, eoe, model.mask | ~is_valid, stat), unit, status)
+    return Standardised(
+        Independent(values, errors, eoe, model.mask | ~is_valid, stat), unit, status
+    )
 
 
 def error_unit(errors: Array, is_used: Array) -> Array:
@@ -73,11 +75,21 @@ def error_unit(errors: Array, is_used: Array) -> Array:
 
 def make_terms(model: Independent) -> Terms:
     """Return the terms for a model whose arrays have the measurement on their first axis."""
-    errors, inverse_freedom, scale = model.errors, 2 * model.eoe.epsilon_squared, model.eoe.variance_scale
+    errors, inverse_freedom, scale = (
+        model.errors,
+        2 * model.eoe.epsilon_squared,
+        model.eoe.variance_scale,
+    )
     if model.stat is not None:  # with nothing to doubt, a term is that of a whole error at ε = 0
         is_doubted = errors > 0
-        errors, known = jnp.where(is_doubted, errors, model.stat), jnp.where(is_doubted, model.stat**2, 0.0)
-        inverse_freedom, scale = jnp.where(is_doubted, inverse_freedom, 0.0), jnp.where(is_doubted, scale, 1.0)
+        errors, known = (
+            jnp.where(is_doubted, errors, model.stat),
+            jnp.where(is_doubted, model.stat**2, 0.0),
+        )
+        inverse_freedom, scale = (
+            jnp.where(is_doubted, inverse_freedom, 0.0),
+            jnp.where(is_doubted, scale, 1.0),
+        )
     precision = jnp.where(model.mask, (1 + inverse_freedom) / scale, 0.0) / errors**2
     terms = Terms(model.values, precision, inverse_freedom / (1 + inverse_freedom))
     if model.stat is None:
@@ -97,9 +109,7 @@ def fold_terms(step: Callable[..., Any], initial: Any, terms: Terms, rank: int) 
     return fold(one, initial, terms._replace(doubt=None) if shared else terms)
 
 
-def sum_terms(
-    summands: Callable[..., Any], count: int, terms: Terms, *places: Array
-) -> Any:
+def sum_terms(summands: Callable[..., Any], count: int, terms: Terms, *places: Array) -> Any:
     """Return the sums over the measurements of the `count` arrays `summands(term, *places)`.
 
     The places broadcast against each other, and their last axes are the batch axes of the terms.
@@ -119,4 +129,11 @@ def sum_terms(
     if terms.known is None:
         return fold_terms(add, (zeros,) * count, terms, rank)
     # Solving a cubic is enough work for a loop's body, and unrolling it would only slow compiling.
-    return lax.scan(lambda sums, term: (add(sums, jax.tree.map(lambda x: lax.broadcast_to_rank(x, rank), term)), None), (zeros,) * count, terms)[0]
+    return lax.scan(
+        lambda sums, term: (
+            add(sums, jax.tree.map(lambda x: lax.broadcast_to_rank(x, rank), term)),
+            None,
+        ),
+        (zeros,) * count,
+        terms,
+    )[0]

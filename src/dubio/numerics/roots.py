@@ -50,14 +50,16 @@ def solve(function: Callable[[Array], Array], below: Array, above: Array, start:
     return lax.while_loop(lambda state: state[3] & (state[4] < _MAX_STEPS), advance, state)[0]
 
 
-def bisect(is_inside: Callable[[Array], Array], inside: Array, outside: Array) -> Array:
-    """Return the boundary between two points, elementwise, to the last bit of their distance."""
+def bisect(
+    is_inside: Callable[[Array], Array], inside: Array, outside: Array, bits: int = 64
+) -> Array:
+    """Return the boundary between two points, elementwise, to these bits of their distance."""
 
-    def halve(_: Array, ends: Array) -> Array:
+    def halve(state: Any) -> Any:
+        ends, count = state
         middle = (ends[0] + ends[1]) / 2
-        return jnp.where(
-            is_inside(middle)[None], jnp.stack([middle, ends[1]]), jnp.stack([ends[0], middle])
-        )
+        halves = jnp.stack([middle, ends[1]]), jnp.stack([ends[0], middle])
+        return jnp.where(is_inside(middle)[None], *halves), count + 1
 
-    steps = jnp.finfo(inside.dtype).nmant
-    return lax.fori_loop(0, steps, halve, jnp.stack([inside, outside]))[0]
+    steps = jnp.where((inside != outside).any(), min(bits, jnp.finfo(inside.dtype).nmant), 0)
+    return lax.while_loop(lambda x: x[1] < steps, halve, (jnp.stack([inside, outside]), 0))[0][0]

@@ -1,0 +1,160 @@
+"""The law of a statistic over toys, and the threshold that it sets on q.
+
+Histograms of the statistic's root keep the memory fixed. With F₁ and F₂ the laws of its two levels,
+the fast double bootstrap puts the threshold at the level F₂(F₁⁻¹(cl)) of the first.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import ndtr, ndtri
+
+from dubio.inference.dataset import Dataset
+from dubio.numerics.elementary import computed_once
+from dubio.numerics.precision import Array
+from dubio.toys.bootstrap import Replicas, bootstrap
+from dubio.toys.budgets import GROUPS, Budget
+
+BINS = 1024
+EDGES = np.linspace(0, 1, BINS + 1)
+_PULLS = 16
+
+
+def bins_of(statistics: Array, ceiling: Array) -> Array:
+    """Return the bins of √(statistic / ceiling). One past the last holds the failures."""
+    bins = jnp.minimum(jnp.sqrt(jnp.maximum(statistics, 0.0) / ceiling) * BINS, BINS - 1)
+    return jnp.where(jnp.isnan(bins), BINS, bins).astype(jnp.int32)
+
+
+def cumulative(counts: Array) -> Array:
+    """Return the distribution function at the `EDGES`, without the failures."""
+    sums = jnp.pad(jnp.cumsum(counts[..., :-1], -1), [(0, 0)] * (counts.ndim - 1) + [(1, 0)]) * 1.0
+    return sums / sums[..., -1:]
+
+
+def quantile(law: Array, levels: Array) -> Array:
+    above = jnp.clip(jnp.sum(law[None] < levels[:, None], 1), 1, BINS)
+    low, high = law[above - 1], law[above]
+    return (above - 1 + (levels - low) / (high - low)) / BINS
+
+
+def toy_threshold(
+    dataset: Dataset,
+    point: Array,
+    words: Array,
+    cl: Array,
+    earlier: Array,
+    toys: Array,
+    levels: int,
+    budget: Budget,
+) -> tuple[Array, Array, Array]:
+    """Draw toys at `point`, from `earlier` up to `toys`. Return a threshold, its error, the total."""
+    block, truth, ceiling = budget.block, dataset.truth_at(point), dataset.ceiling(cl)
+    is_controlled = budget.is_costly and len(point) == 1
+    first = jnp.round(earlier / block).astype(jnp.uint32)
+    last = jnp.maximum(jnp.ceil(toys / block).astype(jnp.uint32), first + 1)
+    groups = GROUPS if is_controlled else 1
+    place = np.arange(levels)[:, None], (np.arange(block) * groups // block)[None]
+
+    def add_block(index: Array, counts: tuple[Array, Array]) -> tuple[Array, Array]:
+        indices = index * block + jnp.arange(block, dtype=jnp.uint32)
+        replicas = bootstrap(dataset.experiments, truth, words, indices, levels)
+        plain = counts[0].at[*place, bins_of(replicas.statistics, ceiling)].add(1)
+        if not is_controlled:
+            return plain, counts[1]
+        parabolas = bins_of(_parabolas(replicas), ceiling)
+        weights = jnp.ones(_PULLS, jnp.int32).at[0].add(-_PULLS)[:, None, None]
+        return plain, counts[1].at[place[0][None], place[1][None], parabolas].add(weights)
+
+    zeros = jnp.zeros((levels, groups, BINS + 1), jnp.int32)
+    plain, control = lax.fori_loop(first, last, add_block, (zeros, zeros))
+    used = (last - first).astype(cl.dtype) * block
+    middle, error = _threshold(plain, cl, used, dataset.freedom, is_grouped=False)
+    if is_controlled:
+        other = _threshold(plain + control / _PULLS, cl, used, dataset.freedom, is_grouped=True)
+        middle, error = jnp.where(other[1] < error, jnp.stack(other), jnp.stack([middle, error]))
+    failures = plain[..., -1].sum(1).max()
+    has_failed = (failures > 2e-3 * jnp.minimum(cl, 1 - cl) * used + 1) | (middle > EDGES[-2] ** 2)
+    return jnp.where(has_failed, jnp.nan, ceiling * middle), ceiling * error, earlier + used
+
+
+def _parabolas(replicas: Replicas) -> Array:
+    """Return the parabola that approximates q, at each toy's own pull and then at evenly spread ones.
+
+    All have one law. So adding their mean's histogram and taking away the first's adds no bias, and
+    cancels most of the noise in the histogram of q.
+    """
+    _, pulls, offsets, slopes = jax.tree.map(lambda x: x[None], computed_once(replicas))
+    spread = (ndtr(pulls) + np.arange(_PULLS)[:, None, None] / _PULLS) % 1
+    return (slopes * (offsets + computed_once(ndtri(jnp.clip(spread, 1e-30, None))))) ** 2
+
+
+def _threshold(
+    counts: Array, cl: Array, used: Array, freedom: Array, is_grouped: bool
+) -> tuple[Array, Array]:
+    """Return the threshold and its error, as fractions of the ceiling."""
+    laws = cumulative(counts.sum(1))
+    laws = lax.cummax(laws, 1) if is_grouped else laws  # a control may leave small negative counts
+
+    def root_at(levels: Array) -> Array:
+        return quantile(laws[0], jnp.clip(levels, 0.5 / used, 1 - 0.5 / used))
+
+    once = root_at(cl[None])[0]
+    level = jnp.interp(once, EDGES, laws[-1])
+    if is_grouped:
+        own, twice = cumulative(counts), root_at(level[None])[0]
+        at = jax.vmap(jnp.interp, (None, None, 0))
+        influences = at(once, EDGES, own[-1] - own[0]) - at(twice, EDGES, own[0])
+        noise = jnp.sqrt(1.3 * influences.var(ddof=1) / GROUPS + (2 / used) ** 2)
+    else:
+        tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
+        # The level's variance measures up to 2.2 times a binomial's at N = 10, and 3.2 at N = 80.
+        noise = jnp.sqrt(jnp.where(freedom < 16, 3, 4) * tail / used)
+    low, middle, high = root_at(level + 2 * noise * jnp.array([-1, 0, 1])) ** 2
+    return middle, (high - low) / 4
+
+
+def toy_p_value(
+    dataset: Dataset,
+    truth: Array,
+    observed: Array,
+    words: Array,
+    precision: Array,
+    most: Array,
+    levels: int,
+    is_free: bool,
+    block: int,
+) -> tuple[Array, Array]:
+    """Return the chance of a statistic above the observed one, and its error.
+
+    The fast double bootstrap makes it 1 − F₁(F₂⁻¹(F₁(observed))).
+    """
+    edge, ceiling = BINS // 4, 16 * jnp.maximum(observed, 1e-12)
+    variance = 2 * levels - 1  # of the estimate, over a binomial's
+
+    def add_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        counts, used = state
+        indices = used + jnp.arange(block, dtype=jnp.uint32)
+        replicas = bootstrap(dataset.experiments, truth, words, indices, levels, is_free)
+        bins = bins_of(replicas.statistics, ceiling)
+        return counts.at[np.arange(levels)[:, None], bins].add(1), used + block
+
+    def is_unfinished(state: tuple[Array, Array]) -> Array:
+        counts, used = state
+        return (used < most) & (counts[0, edge:].sum() * precision**2 < variance)
+
+    start = jnp.zeros((levels, BINS + 1), jnp.uint32), jnp.uint32(0)
+    counts, used = lax.while_loop(is_unfinished, add_block, start)
+    laws, used = cumulative(counts), used.astype(observed.dtype)
+    level = jnp.clip(laws[0, edge], 0.5 / used, 1 - 0.5 / used)
+    p_value = 1 - jnp.interp(quantile(laws[-1], level[None])[0], EDGES, laws[0])
+    beyond = counts[0, edge:-1].sum()
+    p_value = jnp.where(beyond == 0, 1 / used, jnp.maximum(p_value, 1 / used))
+    relative = ((variance - 1) / jnp.maximum(beyond, 1) + 1 / (p_value * used)) * (1 - p_value)
+    error = p_value * jnp.where(beyond == 0, 1.0, jnp.sqrt(relative))
+    # Failed toys might all lie in the tail.
+    failures = counts[:, -1].max() / used
+    return jnp.where(failures > 0.1 * p_value + 1 / used, jnp.nan, p_value), error + failures * (
+        beyond > 0
+    )

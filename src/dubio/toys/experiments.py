@@ -1,0 +1,218 @@
+"""How one model's pseudo-experiments are drawn and fitted, a block at a time.
+
+There is a class for each kind of model, with the same methods. Toys are drawn about μ = 0, where no
+digit is lost. `truth` holds the true sizes of the doubted errors, with the toy on its last axis.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dubio.fitting.fit import floored
+from dubio.fitting.scales import Effort, search, stationary
+from dubio.fitting.search import polish, race
+from dubio.model.independent import Independent
+from dubio.model.likelihood import bias, derivatives, product_deviance, updated_scale, weight
+from dubio.model.solution import solve_at
+from dubio.model.system import System, covariance_of, held_at
+from dubio.model.terms import Terms, error_unit, make_terms
+from dubio.numerics.elementary import computed_once
+from dubio.numerics.precision import Array
+from dubio.toys.variates import draw
+
+Variates: TypeAlias = tuple[Array, Array]  # z and ln ω
+_ESTIMATE_STEPS = 5
+
+
+class ToyFits(NamedTuple):
+    """Each array has the toy on its last axis, and is NaN where a fit failed."""
+
+    best: Array  # of the last parameter
+    ratios: Array  # q(0)
+    deviances: Array  # the least Q
+    curvatures: Array  # of q/2, at the best fit
+    log_scales: Array | None = None  # (2, K, toys): at μ = 0, and at the best fit
+
+
+class IndependentExperiments(NamedTuple):
+    """`truth` holds errors."""
+
+    model: Independent
+
+    @property
+    def quoted(self) -> Array:
+        return self.model.errors[:, None]
+
+    def variates(self, words: Array, indices: Array) -> Variates:
+        return draw(words, indices, self.model.size, self.model.eoe.epsilon)
+
+    def drawn(self, truth: Array, variates: Variates, ensemble: str = "cowan") -> Independent:
+        """Return toys with the measurement first. For D'Agostini, `truth` is what is quoted."""
+        (normal, log_omega), model = variates, jax.tree.map(lambda x: x[:, None], self.model)
+        root_scale = jnp.sqrt(model.eoe.variance_scale)
+        if ensemble == "cowan":
+            quoted = truth / root_scale * jnp.exp(log_omega / 2)
+        else:
+            truth, quoted = (
+                truth * root_scale * jnp.exp(-log_omega / 2),
+                truth * jnp.ones_like(normal),
+            )
+        spread = truth if model.stat is None else jnp.sqrt(truth**2 + model.stat**2)
+        return dataclasses.replace(model, values=spread * normal, errors=quoted)
+
+    def prepared(self, toys: Independent) -> Terms:
+        return computed_once(make_terms(toys))
+
+    def fit(self, terms: Terms) -> ToyFits:
+        best, is_settled = polish(terms, race(terms))
+        at_zero, at_best = product_deviance(terms, jnp.stack([jnp.zeros_like(best), best]))
+        fits = ToyFits(
+            best, floored(at_zero - at_best), at_best, derivatives(terms, best).curvature
+        )
+        return _blanked(is_settled & jnp.isfinite(at_zero), fits)
+
+    def estimate(self, terms: Terms, fits: ToyFits, is_free: bool) -> Array:
+        """Return the true errors as estimated at μ = 0, or with μ free."""
+        return self.true_errors(terms, fits.best if is_free else jnp.zeros_like(fits.best), is_free)
+
+    def true_errors(self, terms: Terms, mu: Array, is_free: bool) -> Array:
+        """Descend D'Agostini's line from Cowan's fit. With whole errors and μ fixed, they agree."""
+        is_used, residuals = terms.precision > 0, terms.values - mu[None]
+        variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
+        if terms.known is None and not is_free:
+            return jnp.sqrt(variances)
+        known = 0.0 if terms.known is None else terms.known
+        doubt = terms.doubt / (1 - terms.doubt)
+        quoted = (1 + doubt) / jnp.where(is_used, terms.precision, 1.0)
+
+        def update(_: Array, variances: Array) -> Array:
+            weights = jnp.where(is_used, 1 / (known + variances), 0.0)
+            shares = weights / weights.sum(0, keepdims=True) if is_free else 0.0
+            own = residuals - (shares * residuals).sum(0, keepdims=True) if is_free else residuals
+            fraction = variances * weights
+            return quoted * updated_scale(
+                doubt, (fraction * own) ** 2 / quoted, fraction * (1 - shares)
+            )
+
+        variances = lax.fori_loop(0, _ESTIMATE_STEPS, update, variances)
+        return jnp.where(self.quoted > 0, jnp.sqrt(variances), 0.0)
+
+    def rescaled(self, truth: Array) -> tuple["IndependentExperiments", Array]:
+        """Return both in units of the smallest true error, as the race needs."""
+        model = dataclasses.replace(self.model, errors=truth[:, 0])
+        unit = error_unit(model.total_errors, model.mask)
+        stat = None if model.stat is None else model.stat / unit
+        truth = jnp.where(model.mask[:, None], truth / unit, 1.0)
+        return IndependentExperiments(dataclasses.replace(self.model, stat=stat)), truth
+
+    def ideal(self, terms: Terms, truth: Array) -> tuple[Array, Array]:
+        """Return the estimate that knows the true errors, and its error."""
+        known = 0.0 if self.model.stat is None else self.model.stat[:, None] ** 2
+        weights = jnp.where(self.model.mask[:, None], 1 / (known + truth**2), 0.0)
+        return (weights * terms.values).sum(0) / weights.sum(0), weights.sum(0) ** -0.5
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class CorrelatedExperiments:
+    """`truth` holds variances, in the manner of `Rows.quoted`."""
+
+    system: System  # centred, with one row
+    tested: int = dataclasses.field(metadata={"static": True})  # how many of the last parameters
+    effort: Effort = dataclasses.field(metadata={"static": True})
+
+    @property
+    def quoted(self) -> Array:
+        return self.system.rows.quoted / self.system.rows.variance_scale
+
+    def variates(self, words: Array, indices: Array) -> Variates:
+        size, doubt = len(self.system.rows.mask), self.system.rows.doubt[:, 0]
+        squares = jnp.pad(doubt / 2, (0, max(size - len(doubt), 0)))
+        epsilon = jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1.0)), 0.0)
+        normal, log_omega = draw(words, indices, len(squares), epsilon)
+        return normal[:size], log_omega[: len(doubt)]
+
+    def drawn(self, truth: Array, variates: Variates, ensemble: str = "cowan") -> System:
+        """Return toys. The control measurements are folded into the values."""
+        (normal, log_omega), rows = variates, self.system.rows
+        quoted = truth * jnp.exp(log_omega)
+        if ensemble != "cowan":
+            quoted = truth * rows.variance_scale * jnp.ones_like(log_omega)
+            truth = quoted * jnp.exp(-log_omega)
+        covariance = covariance_of(self.system, truth)
+        if covariance.ndim == 2:
+            values = jnp.sqrt(covariance) * normal
+        else:
+            factor = lax.linalg.cholesky(jnp.moveaxis(covariance, -1, 0), symmetrize_input=False)
+            values = (factor * normal.T[:, None]).sum(-1).T
+        return self.system.with_rows(values=jnp.where(rows.mask, values, 0.0), quoted=quoted)
+
+    def prepared(self, toys: System) -> System:
+        return toys
+
+    def held(self, toys: System) -> System:
+        return held_at(toys, jnp.zeros((self.tested, 1)))
+
+    def fit(self, toys: System) -> ToyFits:
+        """Fit at μ = 0, and then freely from there, so that q is never negative."""
+
+        def one(hint: Array, design: Array) -> Any:
+            best = search(toys.with_rows(design=design), self.effort, hint).best()
+            return best.log_scales, best
+
+        designs = jnp.stack([self.held(toys).rows.design, toys.rows.design])
+        no_hint = jnp.full((len(toys.rows.quoted), toys.rows.values.shape[-1]), jnp.nan)
+        _, found = lax.scan(one, no_hint, designs)
+        free = solve_at(toys, found.log_scales[1])
+        held = _differentiable(self.held(toys), found.log_scales[0], found.deviances[0])
+        least = _differentiable(toys, found.log_scales[1], found.deviances[1])
+        fits = ToyFits(
+            free.beta[-1], floored(held - least), least, free.curvature, found.log_scales
+        )
+        return _blanked(found.is_settled.all(0), fits)
+
+    def estimate(self, toys: System, fits: ToyFits, is_free: bool) -> Array:
+        assert fits.log_scales is not None
+        return true_variances(toys if is_free else self.held(toys), fits.log_scales[int(is_free)])
+
+    def rescaled(self, truth: Array) -> tuple["CorrelatedExperiments", Array]:
+        return self, truth
+
+    def ideal(self, toys: System, truth: Array) -> tuple[Array, Array]:
+        solution = solve_at(toys.with_rows(quoted=truth), jnp.zeros_like(truth))
+        return solution.beta[-1], jnp.sqrt(solution.beta_covariance[-1, -1])
+
+
+Experiments: TypeAlias = IndependentExperiments | CorrelatedExperiments
+
+
+def true_variances(system: System, log_scales: Array) -> Array:
+    """Descend D'Agostini's line from Cowan's fit, whose own scales shrink too far."""
+
+    def update(_: Array, log_scales: Array) -> Array:
+        return jnp.log(solve_at(system, log_scales).next_marginal_scales)
+
+    return jnp.exp(lax.fori_loop(0, _ESTIMATE_STEPS, update, log_scales)) * system.rows.quoted
+
+
+@jax.custom_jvp
+def _differentiable(system: System, log_scales: Array, deviance: Array) -> Array:
+    """Give derivatives to the `deviance` that a search found at these scales."""
+    return deviance
+
+
+@_differentiable.defjvp
+def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def deviance(system: System) -> Array:
+        return solve_at(system, stationary(system, primals[1])).deviance
+
+    return jax.jvp(deviance, primals[:1], tangents[:1])
+
+
+def _blanked(is_good: Array, fits: ToyFits) -> ToyFits:
+    return jax.tree.map(
+        lambda x: jnp.where(lax.broadcast_to_rank(is_good, x.ndim), x, jnp.nan), fits
+    )
