@@ -1,1 +1,1 @@
-"""The posterior, by quadrature."""
+"""The posterior: by quadrature for independent measurements, and sampled for correlated ones."""

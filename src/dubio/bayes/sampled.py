@@ -1,0 +1,111 @@
+"""The posterior of a correlated model, from draws of its scales.
+
+Given τ, μ is Gaussian and integrates out. So its posterior is a weighted mixture of Gaussians,
+with one for each draw of ln τ.
+"""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dubio.bayes.importance import gaussian_sample, importance_sample
+from dubio.bayes.tails import has_moment, tails_of
+from dubio.errors import InputError, Status
+from dubio.model.correlated import Correlated
+from dubio.model.status import downgrade, nan_unless_converged
+from dubio.model.system import System, centre, over_systems, system_of
+from dubio.numerics.precision import Array, namespace
+from dubio.toys.variates import key_words
+
+MIN_DRAWS, MAX_DRAWS = 2**9, 2**24
+_DEFAULT_DRAWS = (2**12, 2**16)
+_DEFAULT_WORK = 8e9  # multiplications, which take a few seconds
+
+_USUAL_LEVELS = (0.158655, 0.5, 0.841345)
+_QUANTILE_PRECISION = 0.02  # of the width of the central interval
+_STD_PRECISION = 0.05
+_OUT_OF_REACH = 2.3  # degrees of freedom of two sources, whose variance then lies beyond the draws
+
+
+def summarise_correlated(
+    model: Correlated, levels: list[Array], key: Any, draws: int | None
+) -> tuple[dict[str, Array], list[Array]]:
+    """Do as `summarise`, for levels that have the model's batch shape."""
+    system, words, batch = system_of(model), key_words(key), model.batch_shape
+    draws = _default_draws(system) if draws is None else _checked_draws(draws)
+    arguments = (namespace(words).broadcast_to(words, (*batch, 2)), levels)
+    summary, quantiles = over_systems(_summarise, system, batch, arguments, draws=draws)
+    ratios, inflation = summary["error_inflation"], {}
+    for source in model.doubted:
+        own, ratios = ratios[..., : source.rank.shape[-1]], ratios[..., source.rank.shape[-1] :]
+        inflation[source.name] = own if source.per_measurement else own[..., 0][()]
+    if not model.parameter_shape:
+        quantiles = [x[..., 0][()] for x in quantiles]
+        summary |= {
+            name: summary[name][..., 0][()] for name in ("mean", "std", "monte_carlo_error")
+        }
+    return summary | {"error_inflation": inflation}, quantiles
+
+
+def _default_draws(system: System) -> int:
+    (size, parameters), scales = system.rows.design.shape[-2:], system.rows.rank.shape[-1]
+    work = 400 * scales + size * parameters**2
+    if system.matrices is not None:
+        work += size**2 * (size + (3 + parameters) * system.shared_count // 8 + 4 * parameters)
+    return int(np.clip(_DEFAULT_WORK / work, *_DEFAULT_DRAWS))
+
+
+def _checked_draws(draws: Any) -> int:
+    if not isinstance(draws, int | np.integer) or not MIN_DRAWS <= draws <= MAX_DRAWS:
+        raise InputError(f"draws is {draws!r}; give a whole number from {MIN_DRAWS} to {MAX_DRAWS}")
+    return operator.index(draws)
+
+
+@jax.default_matmul_precision("highest")
+def _summarise(
+    system: System, words: Array, levels: list[Array], draws: int
+) -> tuple[dict[str, Array], list[Array]]:
+    """Summarise a block of one row."""
+    centred = centre(system)
+    offset, basis, rows = centred.offset[:, 0], centred.basis[..., 0], centred.system.rows
+    unit = jnp.abs(basis).max(1)
+    freedom, pair_freedom, scale_freedom = tails_of(centred)
+    if len(rows.rank):
+        sample = importance_sample(centred.system, basis / unit[:, None], words[0], draws)
+    else:
+        sample = gaussian_sample(centred.system, basis / unit[:, None])
+
+    probabilities = jnp.concatenate([jnp.array(_USUAL_LEVELS), *levels])
+    is_level = (probabilities > 0) & (probabilities < 1)
+    quantiles, errors = sample.mixture.quantiles(jnp.where(is_level, probabilities, 0.5))
+    mean, variance, variance_error = sample.mixture.moments()
+    has_variance = has_moment(freedom, 2)
+    widths = jnp.maximum(quantiles[2:3] - quantiles[:1], 2 * jnp.abs(quantiles - quantiles[1:2]))
+    is_precise = sample.is_enough & (errors <= _QUANTILE_PRECISION * widths).all()
+    is_sampled = (variance_error <= 2 * _STD_PRECISION * variance) & (pair_freedom > _OUT_OF_REACH)
+    is_precise &= (is_sampled | ~has_variance).all()
+
+    inflation = jnp.sqrt(rows.variance_scale[:, 0]) * sample.ratios
+    own = np.arange(len(inflation) - system.shared_count)
+    is_masked = jnp.pad(~rows.mask[own % len(rows.mask), 0], (0, system.shared_count))
+    log_volume = jnp.log(jnp.abs(basis.diagonal()) * np.sqrt(2 * np.pi).item()).sum()
+    summary = {
+        "mean": jnp.where(has_moment(freedom, 1), offset + unit * mean, jnp.nan),
+        "std": jnp.where(has_variance, unit * jnp.sqrt(variance), jnp.inf),
+        "log_evidence": sample.log_evidence + log_volume,
+        "error_inflation": jnp.select(
+            [is_masked, has_moment(scale_freedom, 1)], [jnp.nan, inflation], jnp.inf
+        ),
+        "monte_carlo_error": unit * errors.max(0),
+    }
+    quantiles = offset[None] + unit[None] * quantiles
+    status = downgrade(centred.status, is_level.all(), Status.INVALID_INPUT)
+    status = downgrade(status, sample.is_resolved, Status.UNRESOLVED)
+    is_finite = jnp.isfinite(quantiles).all() & jnp.isfinite(summary["log_evidence"])
+    status = downgrade(status, is_finite, Status.NOT_FINITE)
+    results = jax.tree.map(lambda x: x[None], (summary, list(quantiles[len(_USUAL_LEVELS) :])))
+    summary, quantiles = nan_unless_converged(status, results)
+    return summary | {"status": downgrade(status, is_precise, Status.IMPRECISE)}, quantiles
