@@ -27,18 +27,23 @@ def enable() -> None:
 
 
 def stored(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Do as `jax.jit` for a function of plain arrays, but store the trace too, as JAX does not."""
+    """Do as `jax.jit`, but store the trace too, as JAX does not."""
 
-    def call(*arrays: Any) -> Any:
+    def call(*arguments: Any) -> Any:
+        arrays, structure = jax.tree.flatten(arguments)
+
+        def flat(*arrays: Any) -> Any:
+            return function(*jax.tree.unflatten(structure, arrays))
+
         def run(trace: bytes | bytearray) -> Any:
             return tuned_jit(export.deserialize(bytearray(trace)).call)(*arrays)
 
-        name = f"{function.__name__}-{_fingerprint(arrays)}.trace"
+        name = f"{function.__name__}-{_fingerprint(arrays, structure)}.trace"
         folder = _folder()
         if folder and (folder / name).exists():
             with contextlib.suppress(Exception):  # a damaged file is written anew
                 return run((folder / name).read_bytes())
-        content = export.export(jax.jit(function))(*arrays).serialize()
+        content = export.export(jax.jit(flat))(*arrays).serialize()
         if folder:
             _write_whole(folder / name, content)
         return run(content)
@@ -51,11 +56,11 @@ def _folder() -> Path | None:
     return Path(folder) if folder else None
 
 
-def _fingerprint(arrays: tuple[Any, ...]) -> str:
+def _fingerprint(arrays: list[Any], structure: Any) -> str:
     """Return a digest of everything that a trace depends on."""
     settings = {name: x for name, x in jax.config.values.items() if "log" not in name}
     facts = (jax.__version__, jax.default_backend(), [jax.typeof(x) for x in arrays], settings)
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr((facts, structure)).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:32]

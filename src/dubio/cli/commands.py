@@ -4,37 +4,18 @@ from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-import numpy as np
 from rich.console import Console, RenderableType
 from rich.progress import Progress
 
 from dubio.cli import cache
-from dubio.inference import combination
-from dubio.io.measurements import read_measurements
 from dubio.report import text
 
 
-def combine(
-    file: str, epsilon: float | None, cl: float, doubt: str | None, seed: int, as_json: bool
-) -> None:
-    data = read_measurements(file, epsilon=epsilon, doubt=doubt)
-    cache.enable()
-    epsilons = np.broadcast_to(data.epsilon, data.values.shape)
-    rows = zip(
-        data.labels, data.values.tolist(), data.errors.tolist(), epsilons.tolist(), strict=True
-    )
-    report = {
-        "methods": combination.combine(data.model(), cl, seed, cache.stored),
-        "source": file,
-        "epsilon": data.epsilon.tolist(),
-        "doubt": "total",
-        "cl": cl,
-        "seed": seed,
-        "measurements": [
-            dict(zip(("label", "value", "error", "epsilon"), x, strict=True)) for x in rows
-        ],
-    }
-    _print(report, as_json, text.combination_text)
+def combine(file: str, as_json: bool, **options: Any) -> None:
+    from dubio.cli.combine import report_of
+    from dubio.report.combination import combination_text
+
+    _print(report_of(file, **options), as_json, combination_text)
 
 
 def study(config: str, as_json: bool) -> None:
@@ -48,7 +29,12 @@ def study(config: str, as_json: bool) -> None:
         task = progress.add_task("Experiments", total=1.0)
         results = run_study(settings, lambda fraction: progress.advance(task, fraction))
     _print(
-        {"results": results, "settings": settings.model_dump(exclude_none=True)},
+        {
+            "results": results,
+            "settings": settings.model_dump(exclude_none=True),
+            "size": settings.design().model.size,
+            "doubt": settings.design().doubt,
+        },
         as_json,
         text.study_text,
     )

@@ -21,23 +21,30 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every dig
 
 @app.command()
 def combine(
-    file: Annotated[
-        str, typer.Argument(help="A CSV file with label,value,error, or example:NAME.")
-    ],
+    file: Annotated[str, typer.Argument(help="A CSV or TOML file, or example:NAME.")],
     epsilon: Annotated[
         float | None, typer.Option(help="The error on each error. [default: the file's, else 0.5]")
     ] = None,
     cl: Annotated[float, typer.Option(help="The confidence level.")] = 0.6827,
     doubt: Annotated[
-        str | None, typer.Option(metavar="total", help="Add stat and syst, and doubt the total.")
+        str | None,
+        typer.Option(metavar="total|syst", help="The errors to doubt. [default: syst, if given]"),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The seed of the toys.")] = 0,
+    scan_epsilon: Annotated[
+        str | None, typer.Option(metavar="E,E,...", help="Repeat the headline at these ε.")
+    ] = None,
+    scan_correlation: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE=R,R,...", help="Repeat it at these correlations of a source."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Combine the measurements in FILE, by every method."""
     from dubio.cli import commands
 
-    commands.combine(file, epsilon, cl, doubt, seed, as_json)
+    scans = {"epsilons": scan_epsilon, "correlations": scan_correlation}
+    commands.combine(file, as_json, epsilon=epsilon, cl=cl, doubt=doubt, seed=seed, **scans)
 
 
 @app.command()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.errors import Status
+from dubio.fitting.fit import over_fits
 from dubio.model.checks import (
     checked_mask,
     is_positive,
@@ -15,8 +16,11 @@ from dubio.model.checks import (
     require_errors,
     require_values,
 )
+from dubio.model.correlated import Correlated
 from dubio.model.independent import MAX_MEASUREMENTS
+from dubio.model.solution import solve_at
 from dubio.model.status import HasStatus, downgrade, measurement_status, nan_unless_converged
+from dubio.model.system import System, centre, system_of
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -67,6 +71,26 @@ def pdg_average(
     )
 
 
+def least_squares(model: Correlated) -> WeightedMean:
+    """Return the generalised least-squares fit at the quoted errors."""
+    found = over_fits(_least_squares, system_of(model), model.batch_shape)
+    if model.parameter_shape:
+        return found
+    return dataclasses.replace(found, mean=found.mean[..., 0], error=found.error[..., 0])
+
+
+def _least_squares(system: System) -> WeightedMean:
+    centred = centre(system)
+    rows = centred.system.rows
+    solution = solve_at(centred.system, -jnp.log(rows.variance_scale))
+    variances = jnp.einsum(
+        "pil,ijl,pjl->lp", centred.basis, solution.beta_covariance, centred.basis
+    )
+    scale = _scale_factor(solution.chi_squared, rows.mask.sum(0) - rows.design.shape[1])
+    numbers = centred.to_mu(solution.beta).T, jnp.sqrt(variances), solution.chi_squared, scale
+    return WeightedMean(*nan_unless_converged(centred.status, numbers), centred.status)
+
+
 def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:
     values, mask = as_floats("values", values), checked_mask(mask)
     errors = {name: as_floats(name, numbers) for name, numbers in errors.items()}
@@ -101,9 +125,12 @@ def _mean_and_error(values: Array, errors: Array, mask: Array) -> tuple[Array, A
 
 def _chi_squared_and_scale(values: Array, errors: Array, mask: Array, mean: Array) -> Any:
     chi_squared = jnp.sum(((values - mean[:, None]) / errors) ** 2, -1, where=mask)
-    freedom = mask.sum(-1) - 1
+    return chi_squared, _scale_factor(chi_squared, mask.sum(-1) - 1)
+
+
+def _scale_factor(chi_squared: Array, freedom: Array) -> Array:
     excess = jnp.where(freedom > 0, chi_squared / jnp.maximum(freedom, 1), 1.0)
-    return chi_squared, jnp.sqrt(jnp.maximum(excess, 1.0))
+    return jnp.sqrt(jnp.maximum(excess, 1.0))
 
 
 def _finished(status: Array, *numbers: Array) -> tuple[Array, ...]:

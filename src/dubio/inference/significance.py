@@ -19,12 +19,11 @@ from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import (
     Independent,
     Model,
-    as_correlated,
     checked_parameters,
     with_arguments,
 )
 from dubio.model.status import HasStatus, downgrade, nan_unless_converged
-from dubio.model.variations import rebuilt, selected, with_measurement
+from dubio.model.variations import selected, separated, with_measurement
 from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 from dubio.toys.budgets import Budget, budget_of
 from dubio.toys.ensembles import checked_count, require_drawable
@@ -39,6 +38,7 @@ class Significance(HasStatus):
     p_value: Array
     p_value_error: Array  # from the toys; if none reached the statistic, it equals the p-value
     sigmas: Array  # the two-sided Gaussian equivalent
+    bartlett_p_value: Array  # for comparison, whatever the method
     status: Array
 
 
@@ -107,13 +107,9 @@ def tension(
     model = selected(model, np.concatenate([first, second]))
     if isinstance(model, Independent) and model.size == 2:  # apart, they fit perfectly
         return _test(model, None, None, chosen)
-    model = as_correlated(model)
-    design = np.ones((model.size, 1)) if model.design is None else model.design
     is_second = np.arange(model.size) >= len(first)
-    offset = design[..., tested[0]] * np.expand_dims(is_second, tuple(range(design.ndim - 2)))
-    design = namespace(design).concatenate([design, offset[..., None]], -1)
-    apart = rebuilt(model, [source.as_source() for source in model.sources], design=design)
-    return _test(apart, 0.0, design.shape[-1] - 1, chosen)
+    apart = separated(model, ~is_second, is_second, tested[0])
+    return _test(apart, 0.0, apart.parameter_shape[0] - 1, chosen)
 
 
 def _with_prediction(model: Model, value: Array, error: Array, eoe: Any, parameter: int) -> Model:
@@ -180,9 +176,14 @@ def _analytic(data: Data, place: Array, is_free: bool, is_corrected: bool) -> Si
     point, statistic, freedom, status = _observed(dataset, place, is_free)
     if not is_free:
         statistic = jnp.maximum(dataset.profile.exactly_at(point)[0], 0.0)
-    if is_corrected:
-        statistic /= dataset.expected_least / freedom if is_free else dataset.bartlett_factor
-    return _assembled(statistic, freedom, None, jnp.zeros_like(statistic), status)
+    corrected = _corrected(dataset, statistic, is_free)
+    return _assembled(corrected if is_corrected else statistic, corrected, freedom, status)
+
+
+def _corrected(dataset: Dataset, statistic: Array, is_free: bool) -> Array:
+    return statistic / (
+        dataset.expected_least / dataset.freedom if is_free else dataset.bartlett_factor
+    )
 
 
 def _by_toys(
@@ -203,22 +204,21 @@ def _by_toys(
     options = {"levels": 1 + is_fitted, "is_free": is_free, "block": budget.block}
     p_value, error = toy_p_value(dataset, truth, statistic, words, precision, toys, **options)  # type: ignore[arg-type]
     status = downgrade(status, is_gaussian | jnp.isfinite(p_value), Status.STEP_LIMIT)
-    exact = _assembled(statistic, freedom, None, jnp.zeros_like(error), status)
-    drawn = _assembled(statistic, freedom, p_value, error, status)
-    status = downgrade(status, error <= 2 * precision * p_value, Status.IMPRECISE)
-    drawn = dataclasses.replace(drawn, status=status)
+    exact = _assembled(statistic, _corrected(dataset, statistic, is_free), freedom, status)
+    p_value, error = nan_unless_converged(status, (p_value, error))
+    drawn = dataclasses.replace(
+        exact,
+        p_value=p_value,
+        p_value_error=error,
+        sigmas=jnp.abs(ndtri(p_value / 2)),
+        status=downgrade(status, error <= 2 * precision * p_value, Status.IMPRECISE),
+    )
     return jax.tree.map(lambda *both: jnp.where(is_gaussian, *both), exact, drawn)
 
 
-def _assembled(
-    statistic: Array, freedom: Array, p_value: Any, error: Array, status: Array
-) -> Significance:
-    if p_value is None:
-        p_value = gammaincc(freedom / 2, statistic / 2)
-        sigmas = jnp.where(freedom == 1, jnp.sqrt(statistic), -ndtri(p_value / 2))
-    else:
-        sigmas = jnp.abs(ndtri(p_value / 2))
-    statistic, p_value, error, sigmas = nan_unless_converged(
-        status, (statistic, p_value, error, sigmas)
-    )
-    return Significance(statistic, freedom, p_value, error, sigmas, status)
+def _assembled(statistic: Array, corrected: Array, freedom: Array, status: Array) -> Significance:
+    """Return the result for a statistic that follows χ²."""
+    statistic, corrected = nan_unless_converged(status, (statistic, corrected))
+    p_value, bartlett = gammaincc(jnp.full(2, freedom / 2), jnp.stack([statistic, corrected]) / 2)
+    sigmas = jnp.where(freedom == 1, jnp.sqrt(statistic), jnp.abs(ndtri(p_value / 2)))
+    return Significance(statistic, freedom, p_value, 0 * statistic, sigmas, bartlett, status)

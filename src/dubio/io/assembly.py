@@ -12,6 +12,7 @@ from dubio.model.correlated import correlated
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Model, independent
 from dubio.model.sources import Source
+from dubio.model.variations import with_total_doubted
 from dubio.numerics.precision import as_floats
 
 Epsilon = float | list[float] | dict[str, float | list[float]]
@@ -68,8 +69,6 @@ def _correlated(contents: Contents, side: int, epsilon: Any, doubt: str) -> Asse
     if doubt == "total" and contents.separates_syst:
         if not isinstance(used, float):
             raise InputError("the sources differ in ε; to doubt the total, give one with --epsilon")
-        from dubio.model.variations import with_total_doubted
-
         model = with_total_doubted(model, ErrorOnError.from_epsilon(used))
     return Assembled(model, used)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dubio.errors import InputError
+from dubio.fitting.asymmetric import at_fitted_errors
 from dubio.io.assembly import Epsilon, assemble
 from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
 from dubio.io.contents import Contents, groups_of, require_usable_errors
@@ -38,8 +39,6 @@ class Measurements:
         """Return the model, with any asymmetric error taken at the fitted point."""
         if self.lower is None:
             return self.upper
-        from dubio.fitting.asymmetric import at_fitted_errors
-
         return at_fitted_errors(self.upper, self.lower)
 
 

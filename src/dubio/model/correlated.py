@@ -15,6 +15,7 @@ from dubio.model.sources import (
     aligned,
     component,
     eigenvalues,
+    ever_used,
     product,
     repaired,
     require_entries,
@@ -175,6 +176,7 @@ def _checked_known(given: Any, mask: Array, labels: list[str]) -> tuple[Any, Arr
     is_entry = xp.isfinite(used) & ~product(used < 0, np.eye(size, dtype=bool))
     require_entries(owner, matrix, is_entry, labels, "give finite numbers and no negative variance")
     matrix = xp.where(xp.isfinite(matrix), matrix, 0.0)
+    matrix = restricted(matrix, ever_used(mask, matrix.shape[:-2]), 0.0)
     root = xp.sqrt(xp.abs(matrix.diagonal(0, -2, -1)))
     matrix, notes = symmetrised(
         matrix, owner.capitalize(), labels, root[..., None] * root[..., None, :]

@@ -122,6 +122,13 @@ def restricted(matrix: Array, is_kept: Array, diagonal: float) -> Array:
     return xp.where(left & right, matrix, filler)
 
 
+def ever_used(mask: Array, batch: tuple[int, ...]) -> Array:
+    """Return which measurements count in any of the rows that share an array of this batch shape."""
+    mask = mask.any(tuple(range(mask.ndim - 1 - len(batch))))
+    shared = tuple(axis for axis in range(-mask.ndim, -1) if batch[axis + 1] == 1)
+    return mask.any(shared, keepdims=True)
+
+
 def eigenvalues(matrix: Array) -> Array:
     """Return them in ascending order, counting an entry that is not finite as zero."""
     xp = namespace(matrix)
@@ -160,11 +167,11 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
     if shifts.shape[-1:] not in ((), (1,), (size,)):
         raise InputError(f"{name} has {shifts.shape[-1]} shifts; give one, or {size}")
     common_shape(**{f"the shifts of {name}": shifts.shape, "mask": mask.shape})
-    xp = namespace(shifts)
+    xp = namespace(shifts, mask)
     shifts = xp.broadcast_to(shifts, (*shifts.shape[:-1], size))
     is_valid = ~product(~xp.isfinite(shifts), mask)
     require(f"{name}: shifts", shifts, is_valid, "give a finite shift")
-    shifts = xp.where(xp.isfinite(shifts), shifts, 0.0)
+    shifts = xp.where(product(xp.isfinite(shifts), ever_used(mask, shifts.shape[:-1])), shifts, 0.0)
 
     eoe = ErrorOnError.from_epsilon(0.0) if source.eoe is None else source.eoe
     require_law(f"the eoe of {name}", eoe)
@@ -237,7 +244,7 @@ def repaired(source: Component, mask: Array, is_wanted: Array) -> Component:
     """Where wanted, clip the matrix's negative eigenvalues and restore its diagonal."""
     if source.correlation is None:
         return source
-    matrix = source.correlation
+    matrix = restricted(source.correlation, mask, 1.0)
     xp = namespace(matrix, is_wanted)
     spectrum, axes = xp.linalg.eigh(frozen(matrix))
     is_needed = product(spectrum[..., 0] < -rounding_of(matrix), is_wanted)

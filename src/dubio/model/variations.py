@@ -19,7 +19,7 @@ from dubio.numerics.precision import Array, as_floats, namespace
 def with_epsilon(model: Model, epsilon: Any, sources: str | Iterable[str] | None = None) -> Any:
     """Return the model with another ε, which broadcasts against the batch axes.
 
-    It goes to the named `sources`: by default those that are doubted, or all if none is.
+    It goes to the named `sources`: by default those that are doubted, or if none is, all but "stat".
 
     >>> import dubio
     >>> model = dubio.independent([17, 19, 15, 3], 1.5, dubio.ErrorOnError.from_epsilon(0.5))
@@ -37,7 +37,8 @@ def with_law(model: Model, eoe: ErrorOnError, sources: str | Iterable[str] | Non
         return dataclasses.replace(model, eoe=eoe).broadcast_to(batch)
     model = as_correlated(model)
     doubted = [source.name for source in model.doubted]
-    names = _names(model, (doubted or None) if sources is None else sources)
+    systematic = [source.name for source in model.sources if source.name != "stat"]
+    names = _names(model, (doubted or systematic) if sources is None else sources)
     if set(names) <= set(doubted):
         changed = (dataclasses.replace(x, eoe=eoe) if x.name in names else x for x in model.sources)
         return dataclasses.replace(model, sources=tuple(changed)).broadcast_to(batch)
@@ -140,6 +141,19 @@ def selected(model: Model, indices: Array) -> Any:
     )
 
 
+def separated(model: Model, is_first: Array, is_second: Array, parameter: int) -> Correlated:
+    """Keep two groups of measurements, with a last parameter for how the second's `parameter` differs."""
+    model = as_correlated(model)
+    design = np.ones((model.size, 1)) if model.design is None else model.design
+    offset = product(design[..., parameter], is_second)[..., None]
+    xp = namespace(design)
+    design = xp.concatenate(
+        [xp.broadcast_to(design, (*offset.shape[:-1], design.shape[-1])), offset], -1
+    )
+    sources = [source.as_source() for source in model.sources]
+    return rebuilt(model, sources, design=design, mask=product(model.mask, is_first | is_second))
+
+
 def with_measurement(
     model: Model, value: Array, error: Array, eoe: ErrorOnError, row: Array
 ) -> Correlated:
@@ -173,10 +187,10 @@ def with_measurement(
     )
 
 
-def _names(model: Correlated, wanted: str | Iterable[str] | None) -> list[str]:
+def _names(model: Correlated, wanted: str | Iterable[str]) -> list[str]:
     known = [source.name for source in model.sources]
-    names = known if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
-    if not known or not names:
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    if not names or not known:
         raise InputError("there is no source to change")
     for name in names:
         require_choice("source", name, known)

@@ -4,16 +4,24 @@ import itertools
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
+import numpy as np
 import pydantic
 from pydantic import BeforeValidator, Field
 
 from dubio.errors import InputError
-from dubio.inference.interval import LEVELS_REMEDY, MAX_CALIBRATED_SIZE, is_calibratable
+from dubio.inference.interval import (
+    LEVELS_REMEDY,
+    MAX_CALIBRATED_SIZE,
+    is_calibratable,
+    require_calibratable,
+)
 from dubio.io.files import EXAMPLE_PREFIX
 from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
 from dubio.io.schema import Schema, load, validated
+from dubio.model.checks import require_choice
 from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import MAX_MEASUREMENTS
+from dubio.model.independent import MAX_MEASUREMENTS, Independent, Model, independent
+from dubio.model.variations import with_epsilon, with_total_doubted
 from dubio.toys.ensembles import MAX_TOYS
 from dubio.toys.variates import MAX_EPSILON
 
@@ -39,17 +47,26 @@ _Methods = Annotated[list[Method], *_Axis]
 
 
 class GridPoint(NamedTuple):
-    settings: dict[str, float]  # as the user wrote them, for the results
-    truth: ErrorOnError
-    assumed: ErrorOnError
+    settings: dict[str, Any]  # as the user wrote them, for the results
+    truth: ErrorOnError | None  # None keeps the data file's own
+    assumed: ErrorOnError | None  # None assumes the truth
+
+
+class Design(NamedTuple):
+    model: Model  # its values are ignored
+    parameter: int  # the one that is studied
+    doubt: str
+    epsilon: Any  # the file's
 
 
 class Study(Schema):
     errors: Annotated[list[_Positive], Field(min_length=1, max_length=MAX_MEASUREMENTS)] | None = (
         None
     )
+    stat: Annotated[list[Annotated[float, Field(ge=0)]], *_Axis] | None = None
     data: str | None = None
-    doubt: Literal["total"] | None = None
+    parameter: str | None = None
+    doubt: Literal["total", "syst"] | None = None
     epsilon: _Epsilons | None = None
     shape: _Shapes | None = None
     rate: _Rates | None = None
@@ -64,6 +81,10 @@ class Study(Schema):
     def _is_consistent(self) -> Self:
         if (self.errors is None) == (self.data is None):
             raise ValueError('give either "errors" or "data"')
+        if self.stat and len(self.stat) not in ((1, len(self.errors)) if self.errors else ()):
+            raise ValueError('"stat" goes with "errors": give one number, or one for each')
+        if self.errors and self.doubt == "syst" and not self.stat:
+            raise ValueError('to doubt "syst", give "stat" beside "errors"')
         if (self.shape is None) != (self.rate is None) or (self.shape and self.epsilon):
             raise ValueError('give either "epsilon", or "shape" with "rate"')
         if "toys" in self.methods:
@@ -73,16 +94,36 @@ class Study(Schema):
                 raise ValueError(f'"errors": toys calibrate {MAX_CALIBRATED_SIZE} at most')
         return self
 
+    def design(self) -> Design:
+        """Return the experiment to repeat. Of an asymmetric error, it takes the working size."""
+        if self.data is not None:
+            data = read_measurements(self.data, doubt=self.doubt)
+            return Design(data.model(), self._index(data.parameters), data.doubt, data.epsilon)
+        law = ErrorOnError.from_epsilon(DEFAULT_EPSILON)
+        model = independent(np.zeros_like(self.errors), self.errors, law, stat=self.stat)
+        doubt = self.doubt or ("syst" if self.stat else "total")
+        model = with_total_doubted(model, law) if doubt == "total" else model
+        return Design(model, self._index([]), doubt, DEFAULT_EPSILON)
+
+    def _index(self, parameters: list[str]) -> int:
+        if self.parameter is not None and not parameters:
+            raise InputError('"parameter" needs a "data" file with several parameters')
+        if self.parameter is None and len(parameters) <= 1:
+            return 0
+        require_choice('"parameter"', self.parameter, parameters)
+        return parameters.index(str(self.parameter))
+
     def grid(self) -> list[GridPoint]:
-        truths = [
+        truths: list[tuple[dict[str, Any], ErrorOnError | None]] = [
             ({"epsilon": 0.5 / k**0.5, "shape": k, "rate": rate}, ErrorOnError(k, rate))
             for k, rate in itertools.product(self.shape or (), self.rate or ())
-        ] or [
-            ({"epsilon": epsilon}, ErrorOnError.from_epsilon(epsilon))
-            for epsilon in self.epsilon or [DEFAULT_EPSILON]
         ]
+        truths += [({"epsilon": x}, ErrorOnError.from_epsilon(x)) for x in self.epsilon or ()]
+        truths = truths or [({"epsilon": self.design().epsilon}, None)]
         if self.assumed_epsilon is None:
-            return [GridPoint(s | {"assumed_epsilon": s["epsilon"]}, law, law) for s, law in truths]
+            return [
+                GridPoint(s | {"assumed_epsilon": s["epsilon"]}, law, None) for s, law in truths
+            ]
         return [
             GridPoint(
                 settings | {"assumed_epsilon": assumed}, law, ErrorOnError.from_epsilon(assumed)
@@ -92,21 +133,22 @@ class Study(Schema):
 
 
 def load_study(source: str) -> Study:
-    """Return the study in a file, with its `data` replaced by the errors found there."""
+    """Return the study in a file. A `data` file of whole errors and one ε is replaced by those."""
     study = load(Study, source, "study")
-    if study.data is None:
-        return study
-    is_example = study.data.startswith(EXAMPLE_PREFIX)
-    data = read_measurements(
-        study.data if is_example else Path(source).parent / study.data, doubt=study.doubt
-    )
-    resolved = study.model_dump(exclude_none=True, exclude={"data"}) | {
-        "errors": data.errors.tolist()
-    }
-    if study.epsilon is None and study.shape is None:
-        if data.epsilon.ndim:
-            raise InputError(
-                f'{source}: {study.data} has an ε for each row; give one "epsilon" here'
+    resolved = study.model_dump(exclude_none=True)
+    if study.data is not None and not study.data.startswith(EXAMPLE_PREFIX):
+        resolved["data"] = str(Path(source).parent / study.data)
+    try:
+        model, _, _, epsilon = validated(Study, resolved, source).design()
+        if "toys" in study.methods:
+            require_calibratable(
+                model if study.epsilon is None else with_epsilon(model, 0.5), np.array(study.cl)
             )
-        resolved["epsilon"] = float(data.epsilon)
+    except InputError as problem:
+        raise InputError(f"{source}: {problem}") from None
+    is_unset = study.epsilon is None and study.shape is None
+    is_whole = isinstance(model, Independent) and model.stat is None
+    if study.data is not None and is_whole and (isinstance(epsilon, float) or not is_unset):
+        resolved |= {"data": None, "errors": model.errors.tolist()}
+        resolved |= {"epsilon": epsilon} if is_unset else {}
     return validated(Study, resolved, source)

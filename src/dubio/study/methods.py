@@ -10,20 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 
 from dubio.bayes.posterior import summarise
-from dubio.fitting.averages import pdg_average, weighted_mean
+from dubio.fitting.averages import least_squares, pdg_average, weighted_mean
+from dubio.fitting.scales import PRECISE, ROUGH, search
 from dubio.inference.interval import calibrated_interval, interval
-from dubio.inference.thresholds import bartlett_factor, wilks_threshold
+from dubio.inference.thresholds import correlated_bartlett, independent_bartlett, wilks_threshold
+from dubio.model.correlated import Correlated
+from dubio.model.datasets import Data, data_of, over_datasets
 from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import Independent, independent
+from dubio.model.independent import Model
+from dubio.model.solution import solve_at
+from dubio.model.system import System, centre, held_at
 from dubio.model.terms import standardise
-from dubio.numerics.batching import each_row, on_cpu, over_batch, rows_within
+from dubio.model.variations import with_law
+from dubio.numerics.batching import on_cpu, rows_within
 from dubio.numerics.precision import Array, evaluate
-from dubio.toys.bootstrap import bootstrap_ratios, true_errors
-from dubio.toys.ensembles import draw_block, fit_toys, over_toys, simulate, toy_terms
+from dubio.toys.bootstrap import bootstrap
+from dubio.toys.ensembles import draw_block, over_toys, simulate
+from dubio.toys.experiments import CorrelatedExperiments, IndependentExperiments, true_variances
 from dubio.toys.variates import key_words
 
 # Each width has toys of its own, so their Monte Carlo errors average out in the median.
 _WIDTH_PRECISION = 0.1
+_POSTERIOR_DRAWS = 2048
 
 
 class Outcome(NamedTuple):
@@ -35,8 +43,9 @@ class Outcome(NamedTuple):
 class Experiments:
     """The `count` experiments from index `first` on. What two methods share is computed once."""
 
-    truth: Independent
-    assumed: ErrorOnError
+    truth: Model
+    parameter: int
+    assumed: ErrorOnError | None  # None assumes the truth
     ensemble: str
     seed: int
     levels: np.ndarray
@@ -46,7 +55,7 @@ class Experiments:
     def outcome(self, method: str) -> Outcome:
         sigmas = self._standard_deviations
         if method in ("weighted_mean", "pdg"):
-            mean, error = self._average(method)
+            mean, error = average(self._models, self.parameter, method)
             return Outcome(mean, np.abs(mean) <= sigmas * error)
         if method == "posterior":
             median, lower, upper = self._posterior
@@ -60,16 +69,16 @@ class Experiments:
     def widths(self, method: str) -> np.ndarray:
         """Return the summed length of each interval's pieces, of shape (levels, experiments)."""
         if method in ("weighted_mean", "pdg"):
-            return 2 * self._standard_deviations * self._average(method)[1]
+            return 2 * self._standard_deviations * average(self._models, self.parameter, method)[1]
         if method == "posterior":
             return self._posterior[2] - self._posterior[1]
         levels = self.levels[:, None]
         if method == "toys":
             found = calibrated_interval(
-                self._models, levels, self._inner_words, _WIDTH_PRECISION, 2
+                self._models, levels, self._inner_words, _WIDTH_PRECISION, 2, self.parameter
             )
         else:
-            found = interval(self._models, levels, method)
+            found = interval(self._models, levels, method, parameters=self.parameter)
         lengths = np.diff(found.pieces)[..., 0]
         return np.where(np.isnan(found.lower), np.nan, np.nansum(lengths, -1))
 
@@ -78,25 +87,29 @@ class Experiments:
         return np.sqrt(np.asarray(evaluate(wilks_threshold, self.levels)))[:, None]
 
     @functools.cached_property
-    def _models(self) -> Independent:
-        toys = simulate(self.seed, self.truth, 0.0, self.count, self.ensemble, first=self.first)
-        return independent(toys.values, toys.errors, self.assumed)
+    def _models(self) -> Model:
+        zero = np.zeros(self.truth.parameter_shape)
+        toys = simulate(self.seed, self.truth, zero, self.count, self.ensemble, first=self.first)
+        return toys if self.assumed is None else with_law(toys, self.assumed)
 
     @functools.cached_property
     def _fits(self) -> tuple[np.ndarray, ...]:
-        law = jax.tree.map(np.atleast_1d, self.assumed)
+        zero, law = np.zeros(self.truth.parameter_shape), jax.tree.map(np.atleast_1d, self.assumed)
+        place = self.count, self.ensemble, self.first
         fits = over_toys(
-            _fit_block, self.seed, self.truth, 0.0, self.count, self.ensemble, self.first, law
+            _fit_block, self.seed, self.truth, zero, *place, law, parameters=self.parameter
         )
         return tuple(map(np.asarray, fits))
 
     @functools.cached_property
     def _posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        _, (median, *ends) = summarise(
-            self._models, 0.5, *(1 - self.levels) / 2, *(1 + self.levels) / 2
+        levels = 0.5, *(1 - self.levels) / 2, *(1 + self.levels) / 2
+        quantiles = np.array(
+            summarise(self._models, *levels, key=self.seed, draws=_POSTERIOR_DRAWS)[1]
         )
-        lower, upper = np.split(np.array(ends), 2)
-        return np.asarray(median), lower, upper
+        quantiles = quantiles[..., self.parameter] if self.truth.parameter_shape else quantiles
+        lower, upper = np.split(quantiles[1:], 2)
+        return quantiles[0], lower, upper
 
     @functools.cached_property
     def _inner_words(self) -> np.ndarray:
@@ -104,20 +117,13 @@ class Experiments:
         indices = np.arange(self.first, self.first + self.count, dtype=np.uint32)
         return key_words(self.seed) + np.stack([np.ones_like(indices), indices], 1)
 
-    def _average(self, method: str) -> tuple[np.ndarray, np.ndarray]:
-        if method == "pdg":
-            average = pdg_average(self._models.values, self._models.errors)
-            return np.asarray(average.mean), np.asarray(average.upper_error)
-        plain = weighted_mean(self._models.values, self._models.errors)
-        return np.asarray(plain.mean), np.asarray(plain.error)
-
     def _accepted_by_toys(self, observed: np.ndarray) -> np.ndarray:
         """Rank each q among its own toys, and correct the rank by the fast double bootstrap."""
         inner = inner_toy_count(self.levels)
         block = rows_within(2**16 if on_cpu() else 2**23, inner * self.truth.size)
-        rows = (self._models, self._inner_words)
+        data, words = data_of(self._models, self.parameter)[0], (self._inner_words,)
         ratios = np.asarray(
-            over_batch(_inner_ratios, (self.count,), rows, block=block, inner=inner)
+            over_datasets(_inner_ratios, data, (self.count,), words, block=block, inner=inner)
         )
         first, second = ratios[:, 0], np.sort(ratios[:, 1])
         second = np.pad(second, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
@@ -135,18 +141,56 @@ def inner_toy_count(levels: Any) -> int:
     return max(199, math.ceil(9 / min(min(cl, 1 - cl) for cl in levels)))
 
 
-@each_row
+def average(model: Model, parameter: int, method: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the error by the method "weighted_mean" or "pdg"."""
+    if isinstance(model, Correlated):
+        found = least_squares(model)
+        mean, error = (
+            np.reshape(x, (*model.batch_shape, -1))[..., parameter]
+            for x in (found.mean, found.error)
+        )
+        return np.asarray(mean), np.asarray(error * (found.scale_factor if method == "pdg" else 1))
+    if method == "pdg":
+        pdg = pdg_average(model.values, model.total_errors)
+        return np.asarray(pdg.mean), np.asarray(pdg.upper_error)
+    plain = weighted_mean(model.values, model.total_errors)
+    return np.asarray(plain.mean), np.asarray(plain.error)
+
+
 def _fit_block(
-    model: Independent, mu: Array, words: Array, start: Array, assumed: ErrorOnError, **options: Any
+    data: Data, mu: Array, words: Array, start: Array, assumed: ErrorOnError | None, **options: Any
 ) -> tuple[Array, Array, Array]:
-    standard, deviations, errors = draw_block(model, mu, words, start, **options)
-    terms = toy_terms(dataclasses.replace(standard.model, eoe=assumed), deviations, errors)
-    best, ratios = fit_toys(terms)
-    return best * standard.unit, ratios, bartlett_factor(terms, best)
+    experiments, toys, unit, _ = draw_block(data, mu, words, start, **options)
+    toys = experiments.prepared(toys if assumed is None else _assuming(toys, assumed))
+    fits = experiments.fit(toys)
+    if isinstance(toys, System):
+        factors, _ = correlated_bartlett(solve_at(toys, fits.log_scales[1]), 1)
+    else:
+        factors, _ = independent_bartlett(toys, fits.best)
+    return fits.best * unit, fits.ratios, factors
 
 
-@each_row
-def _inner_ratios(model: Independent, words: Array, inner: int) -> Array:
-    standard = standardise(model)
-    errors = true_errors(standard.terms, jnp.zeros(()))
-    return bootstrap_ratios(standard.model, errors, words, jnp.arange(inner, dtype=jnp.uint32), 2)
+def _assuming(toys: Data, law: ErrorOnError) -> Data:
+    law = jax.tree.map(lambda x: x[:, None], law)
+    if not isinstance(toys, System):
+        return dataclasses.replace(toys, eoe=law)
+    rows = toys.rows
+    quoted = rows.quoted / rows.variance_scale * law.variance_scale
+    return toys.with_rows(
+        quoted=quoted, doubt=jnp.where(rows.rank > 0, 2 * law.epsilon_squared, 0.0)
+    )
+
+
+def _inner_ratios(data: Data, words: Array, inner: int) -> Array:
+    experiments: Any
+    if isinstance(data, System):
+        centred = centre(data)
+        held = held_at(centred.system, centred.to_beta(jnp.zeros((1, 1))))
+        experiments = CorrelatedExperiments(centred.system, 1, ROUGH)
+        truth = true_variances(held, search(held, PRECISE).best().log_scales)
+    else:
+        standard = standardise(data)
+        experiments = IndependentExperiments(standard.model)
+        terms = jax.tree.map(lambda x: x[:, None], standard.terms)
+        truth = experiments.true_errors(terms, jnp.zeros(1), is_free=False)
+    return bootstrap(experiments, truth, words, jnp.arange(inner, dtype=jnp.uint32), 2).statistics

@@ -25,6 +25,8 @@ def simulate_repetitions(key: Any, model: Independent, mu: Any, n: int) -> Indep
     which is the paper's correspondence. The model needs one whole number of repetitions.
     """
     model, mu = with_arguments(model, mu=checked_mu(mu))
+    if not isinstance(model, Independent) or model.stat is not None:
+        raise InputError("repetitions need independent, wholly doubted errors; use simulate")
     if is_traced(model.eoe):
         raise InputError("the number of repetitions sets a shape, so it cannot be traced")
     counts = np.asarray(model.eoe.repetitions)

@@ -1,0 +1,155 @@
+"""From a file and options to the report of `dubio combine`."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from dubio.cli import cache
+from dubio.errors import InputError
+from dubio.inference import combination
+from dubio.io.measurements import Measurements, read_measurements
+from dubio.model.correlated import MAX_CORRELATED, Correlated
+from dubio.model.gamma import ErrorOnError
+from dubio.model.independent import Independent, Model
+from dubio.model.variations import separated, with_correlation, with_measurement
+
+MAX_COMPARED_GROUPS = 6
+MAX_SCAN_POINTS = 50
+
+
+def report_of(
+    file: str,
+    epsilon: float | None,
+    cl: float,
+    doubt: str | None,
+    seed: int,
+    epsilons: str | None,
+    correlations: str | None,
+) -> dict[str, Any]:
+    data = read_measurements(file, epsilon=epsilon, doubt=doubt)
+    scan = [
+        ({"epsilon": x}, read_measurements(file, epsilon=x, doubt=doubt))
+        for x in _numbers("--scan-epsilon", epsilons)
+    ] + _correlation_scan(data, correlations)
+    cache.enable()
+    model = data.model()
+    pairs, apart, notes = _comparisons(data, model)
+    sides = data.upper.total_errors, (data.lower or data.upper).total_errors
+    variations = [varied.model() for _, varied in scan]
+    found = combination.combine(model, sides, apart, variations, cl, seed, cache.stored)
+    return {
+        "methods": found.methods,
+        "goodness_of_fit": found.goodness_of_fit,
+        "tensions": [{"between": pair} | x for pair, x in zip(pairs, found.tensions, strict=True)],
+        "scan": [point | x for (point, _), x in zip(scan, found.variations, strict=True)],
+        "source": file,
+        "title": data.title,
+        "unit": data.unit,
+        "parameters": data.parameters,
+        "epsilon": data.epsilon,
+        "doubt": data.doubt,
+        "cl": cl,
+        "seed": seed,
+        "notes": [*getattr(model, "notes", ()), *notes],
+        "caveats": data.caveats,
+        "sources": _sources(model, found.breakdown),
+        "measurements": _measurements(data, model, found.breakdown),
+    }
+
+
+def _numbers(option: str, text: str | None) -> list[float]:
+    try:
+        numbers = [] if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} is {text!r}; give numbers with commas, as in 0,0.2,0.5"
+        ) from None
+    if len(numbers) > MAX_SCAN_POINTS:
+        raise InputError(f"{option} has {len(numbers)} points; the limit is {MAX_SCAN_POINTS}")
+    return numbers
+
+
+def _correlation_scan(
+    data: Measurements, text: str | None
+) -> list[tuple[dict[str, Any], Measurements]]:
+    if text is None:
+        return []
+    source, _, listed = text.rpartition("=")
+    if not source:
+        raise InputError(f"--scan-correlation is {text!r}; name the source, as in syst=0,0.5,1")
+    return [
+        (
+            {"source": source, "correlation": x},
+            dataclasses.replace(
+                data,
+                upper=with_correlation(data.upper, source, x),
+                lower=data.lower and with_correlation(data.lower, source, x),
+            ),
+        )
+        for x in _numbers("--scan-correlation", listed)
+    ]
+
+
+def _comparisons(
+    data: Measurements, model: Model
+) -> tuple[list[list[str]], list[Correlated], list[str]]:
+    """Return the names of the pairs to compare, their models in batches, and what was left out."""
+    pairs, apart, size = [], [], model.size
+    groups = {} if data.parameters else data.groups
+    if (len(groups) > 1 or data.predictions) and size >= MAX_CORRELATED:
+        return [], [], [f"Tensions are tested among fewer than {MAX_CORRELATED} measurements only."]
+    notes = []
+    if len(groups) > MAX_COMPARED_GROUPS:
+        notes.append(f"Groups are compared only where there are {MAX_COMPARED_GROUPS} at most.")
+    elif len(groups) > 1:
+        pairs += map(list, itertools.combinations(groups, 2))
+        members = np.array([[np.isin(range(size), groups[name]) for name in x] for x in pairs])
+        apart.append(separated(model, members[:, 0], members[:, 1], 0))
+    if data.predictions:
+        pairs += [["the result", x.label] for x in data.predictions]
+        value, error, epsilon = np.array(
+            [(x.value, x.error, x.epsilon) for x in data.predictions]
+        ).T
+        law = ErrorOnError.from_epsilon(np.where(error > 0, epsilon, 0.0)[:, None])
+        error = np.where(error > 0, error, 1e-5 * model.total_errors.min())  # as good as exact
+        is_last = np.arange(size + 1) == size
+        apart.append(
+            separated(with_measurement(model, value, error, law, np.ones(1)), ~is_last, is_last, 0)
+        )
+    return pairs, apart, notes
+
+
+def _measurements(data: Measurements, model: Model, parts: dict[str, Any]) -> list[dict[str, Any]]:
+    columns: dict[str, Any] = {
+        "label": data.labels,
+        "value": model.values,
+        "error": model.total_errors,
+    }
+    if isinstance(model, Independent):
+        columns["epsilon"] = np.broadcast_to(
+            model.eoe.epsilon if isinstance(data.epsilon, dict) else data.epsilon, model.size
+        )
+        if model.stat is not None:
+            columns |= {"stat": model.stat, "syst": model.errors}
+    columns |= {"weight": np.transpose(parts["weights"]), "pull": parts["pulls"]}
+    columns["result_without"] = parts["leave_one_out"]
+    lists = (x if isinstance(x, list) else x.tolist() for x in columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
+def _sources(model: Model, parts: dict[str, Any]) -> list[dict[str, Any]]:
+    details = {
+        source.name: {
+            "epsilon": source.eoe.epsilon.squeeze().tolist(),
+            "rank": int(source.rank.sum()),
+            "per_measurement": source.per_measurement,
+        }
+        for source in getattr(model, "sources", ())
+    }
+    return [
+        {"name": name, "impact": impact, "fitted_inflation": parts["error_inflation"].get(name)}
+        | details.get(name, {})
+        for name, impact in parts["impacts"].items()
+    ]
