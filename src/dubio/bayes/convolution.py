@@ -16,13 +16,15 @@ from dubio.bayes.scale_law import descent, finite_shape
 from dubio.model.biases import crossover, share
 from dubio.model.gamma import log_peak_density
 from dubio.model.terms import Terms
+from dubio.numerics.batching import on_cpu
 from dubio.numerics.elementary import computed_once, log, log1p
 from dubio.numerics.precision import Array
 
-_NODES, _WEIGHTS = legendre.leggauss(20)
+_NODES, _WEIGHTS = legendre.leggauss(23)
 # A node in [0, 1], its weight, and whether it is instead the end, where the tail is added.
 _RULE = np.array([*zip((_NODES + 1) / 2, _WEIGHTS / 2, 0 * _NODES, strict=True), (1, 0, 1)])
-_SIDES = np.array([-1.0, 1.0, -1.0, 1.0])[:, None]
+_SIDES = [[-1.0], [1.0], [-1.0], [1.0]]
+_BLOCK = 128  # residuals; with one shape for all callers, XLA compiles its loops once
 _NEGLIGIBLE = 22.0  # a fall in the integrand's logarithm
 _LEFT_REACH = 7.0  # in x; the prior has cut the integrand off by then
 _RIGHT_REACH = 15.0  # from there on, it is a pure exponential
@@ -48,7 +50,8 @@ class Factor(NamedTuple):
 
 def factors_of(terms: Terms) -> Factor:
     precision = jnp.where(terms.precision > 0, terms.precision, 1.0)
-    known, doubt = terms.known, jnp.broadcast_to(terms.doubt, precision.shape)
+    known: Array = terms.known
+    doubt = jnp.broadcast_to(terms.doubt, precision.shape)
     threshold = crossover(lax.stop_gradient(known * precision))
     return Factor(known, 1 / ((1 - doubt) * precision), doubt / (1 - doubt), threshold)
 
@@ -56,8 +59,10 @@ def factors_of(terms: Terms) -> Factor:
 def convolve(factors: Factor, residuals: Array) -> tuple[Array, Array]:
     """Return the log density of each residual, and E[√τ] given it. Both have its shape (N, ...)."""
 
-    def one(row: tuple[Factor, Array]) -> tuple[Array, Array]:
-        factor, square = row
+    def block(row: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, square = row
+        factor = computed_once(Factor(*(x[index] for x in factors)))
+        square = computed_once(square)
         is_gaussian = factor.doubt * (1 + square / (factor.known + factor.doubted)) ** 2
         is_gaussian = (is_gaussian < _NEARLY_GAUSSIAN) | (factor.doubt == 0)
         expanded = _expanded(factor, square, is_gaussian)
@@ -65,8 +70,14 @@ def convolve(factors: Factor, residuals: Array) -> tuple[Array, Array]:
         log_density, ratio = map(lax.select, [is_gaussian] * 2, expanded, integrated)
         return log_density - jnp.log(2 * jnp.pi) / 2, ratio
 
-    results = lax.map(one, (factors, residuals.reshape(len(residuals), -1) ** 2))
-    return results[0].reshape(residuals.shape), results[1].reshape(residuals.shape)
+    factors = Factor(*map(jnp.asarray, factors))
+    size, count = len(residuals), residuals[0].size
+    length = _BLOCK if on_cpu() else count
+    squares = jnp.pad(residuals.reshape(size, count) ** 2, ((0, 0), (0, -count % length)))
+    indices = np.repeat(np.arange(size), squares.shape[1] // length)
+    results = lax.map(block, (indices, squares.reshape(-1, length)))
+    log_density, ratio = (x.reshape(size, -1)[:, :count].reshape(residuals.shape) for x in results)
+    return log_density, ratio
 
 
 def _expanded(factor: Factor, square: Array, is_wanted: Array) -> tuple[Array, Array]:
@@ -86,7 +97,9 @@ def _integrated(factor: Factor, square: Array) -> tuple[Array, Array]:
     half = (peaks[1] - peaks[0]) / 2
     reach = jnp.stack(jnp.broadcast_arrays(_LEFT_REACH, half, half, _RIGHT_REACH))
     anchors, sides, reach, square, top = computed_once(
-        jnp.broadcast_arrays(jnp.repeat(peaks, 2, 0), _SIDES * width, reach / width, square, top)
+        jnp.broadcast_arrays(
+            jnp.repeat(peaks, 2, 0), jnp.array(_SIDES) * width, reach / width, square, top
+        )
     )
     whole = computed_once(log1p(reach + reach**2 / (1 + jnp.sqrt(1 + reach**2))))  # arcsinh
 

@@ -23,6 +23,8 @@ from dubio.bayes.modes import find_modes, joined
 from dubio.bayes.proposals import Moments, Proposal, local_laws, lowered, resample
 from dubio.fitting.scales import PRECISE, THOROUGH
 from dubio.model.system import System, lane_count
+from dubio.numerics.batching import on_cpu
+from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
 _GROUP = 4
@@ -54,9 +56,11 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
     """Sample a system of one row, for the parameters `directions` × β."""
     size, scales = len(system.rows.mask), len(system.rows.rank)
     effort = THOROUGH if draws > _THOROUGH_ABOVE else PRECISE
-    modes = find_modes(*lax.stop_gradient((system, directions)), effort)
     lanes = lane_count(size if system.matrices else 4, scales)
     lanes = min(lanes, draws // (_LEAST_ROUNDS * _COMPONENTS))
+    # On the CPU, one width for both lets XLA compile the evaluation once.
+    width = lanes if on_cpu() else min(lanes, 256)
+    modes = find_modes(*lax.stop_gradient((system, directions)), effort, width)
     rounds = draws // (lanes * _COMPONENTS)
     at_modes = resample(_TEMPERING * modes.log_importance, _GROUP * _LEAST_ROUNDS)
     at_modes = at_modes.reshape(_GROUP, _LEAST_ROUNDS)
@@ -70,7 +74,8 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
         def block(component: Array) -> tuple[Array, Draws]:
             first = (index * _COMPONENTS + component) * lanes
             x = proposal.draw(words, component, (first + jnp.arange(lanes)).astype(jnp.uint32))
-            return x, evaluate(system, directions, x, proposal.ceilings[:, component, None])
+            x, ceiling = computed_once((x, proposal.ceilings[:, component, None]))
+            return x, computed_once(evaluate(system, directions, x, ceiling))
 
         x, found = joined(lax.map(block, jnp.arange(_COMPONENTS)))
         each = proposal.log_densities(x)

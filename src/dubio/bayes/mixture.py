@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import ndtr, ndtri
 
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
@@ -34,43 +33,55 @@ class Mixture(NamedTuple):
         """Return the quantiles and their errors, of shape (levels, P)."""
         levels = jnp.broadcast_to(probabilities[:, None], (len(probabilities), len(self.means)))
         inverse_widths = computed_once(lax.rsqrt(self.variances))
-        width = 1 / self.average(inverse_widths)[0]
-        centre = self.average(self.means * inverse_widths)[0] * width
-        centre, width = lax.stop_gradient((centre[None], width[None]))
-        means = self.means - centre.T
-        # Each level is taken from its nearer end, where small probabilities keep their digits.
+        width = lax.stop_gradient(1 / self.average(inverse_widths)[0])
+        centre = lax.stop_gradient(self.average(self.means * inverse_widths)[0] * width)
+        means = (self.means - centre[:, None]) / width[:, None]
         side, tail = jnp.where(levels > 0.5, -1.0, 1.0), jnp.minimum(levels, 1 - levels)
-
-        def shares(t: Array, means: Array, inverse_widths: Array) -> Array:
-            mu = computed_once(width * jnp.sinh(t))[..., None]
-            return ndtr(side[..., None] * (mu - means[None]) * inverse_widths[None])
-
-        def surplus(t: Array, problem: tuple[Array, ...]) -> Array:
-            weights, *components, tail = problem
-            mass = (weights[None, None] * shares(t, *components)).sum(-1)
-            return side * (mass / tail - 1)
-
-        problem = (self.weights, means, inverse_widths, tail)
-        fixed = lax.stop_gradient(problem)
-        limit = jnp.full_like(levels, jnp.log(jnp.finfo(levels.dtype).max) / 2)
+        problem = _Problem(self.weights, means, inverse_widths * width[:, None], side, tail)
+        fixed = computed_once(lax.stop_gradient(problem))
+        info = jnp.finfo(levels.dtype)
+        limit = jnp.full_like(levels, jnp.log(info.max) / 2)
 
         def root(state: tuple[Array, Array], shift: Array) -> tuple[tuple[Array, Array], Array]:
             """Solve at the level, and then roughly at one standard error to either side."""
             start, error = state
-            wanted = fixed[3] * jnp.exp(shift * error / fixed[3])
-            tolerance = jnp.maximum(0.05 * error / fixed[3], jnp.finfo(error.dtype).eps ** 0.7)
+            shifted = fixed._replace(tail=fixed.tail * jnp.exp(shift * error))
+            tolerance = jnp.maximum(0.05 * error, info.eps**0.7)
 
             def unsettled(t: Array) -> Array:
-                gap = surplus(t, (*fixed[:3], wanted))
-                return jnp.where(jnp.abs(gap) < tolerance, 0.0, gap)
+                surplus = _surplus(t, shifted)
+                return jnp.where(jnp.abs(surplus) < tolerance, 0.0, surplus)
 
             t = solve(unsettled, -limit, limit, start)
-            spread = self.average(lax.stop_gradient(shares(t, *fixed[1:3])))[1]
+            spread = self.average(_tail_shares(t, fixed))[1] / fixed.tail
             return (t, jnp.where(shift == 0, spread, error)), t
 
-        start = jnp.arcsinh(side * ndtri(fixed[3]))
+        start = fixed.side * jnp.arcsinh(0.8 * jnp.log(2 * fixed.tail))  # about the Gaussian's
         shifts = jnp.array([0.0, -1.0, 1.0], levels.dtype)
         roots = lax.stop_gradient(lax.scan(root, (start, jnp.zeros_like(start)), shifts)[1])
-        error = width * jnp.abs(jnp.sinh(roots[2]) - jnp.sinh(roots[1])) / 2
-        found = centre + width * jnp.sinh(implicit_root(surplus, roots[0], problem))
-        return found, error
+        roots = jnp.sinh(roots.at[0].set(implicit_root(_surplus, roots[0], problem)))
+        error = lax.stop_gradient(jnp.abs(roots[2] - roots[1]) / 2)
+        return centre[None] + width[None] * roots[0], width[None] * error
+
+
+class _Problem(NamedTuple):
+    """A standardised mixture. Each level is taken from its nearer end, which keeps its digits."""
+
+    weights: Array
+    means: Array
+    inverse_widths: Array
+    side: Array  # (levels, P): 1 for the lower tail, and −1 for the upper
+    tail: Array
+
+
+def _tail_shares(t: Array, problem: _Problem) -> Array:
+    """Return each Gaussian's probability beyond μ = sinh t."""
+    pulls = (computed_once(jnp.sinh(t))[..., None] - problem.means[None]) * problem.inverse_widths[
+        None
+    ]
+    return lax.erfc(problem.side[..., None] * pulls * -(0.5**0.5)) / 2
+
+
+def _surplus(t: Array, problem: _Problem) -> Array:
+    mass = (problem.weights[None, None] * _tail_shares(t, problem)).sum(-1)
+    return problem.side * (mass / problem.tail - 1)

@@ -11,7 +11,8 @@ from dubio.bayes.proposals import Proposal, local_laws
 from dubio.bayes.scale_law import finite_shape
 from dubio.fitting.scales import Effort, starting_points
 from dubio.model.gamma import log_peak_density
-from dubio.model.system import System, lane_count
+from dubio.model.system import System
+from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
 _MAX_STEPS = 300
@@ -26,11 +27,11 @@ class Modes(NamedTuple):
     is_resolved: Array  # whether V can be inverted at all that matter
 
 
-def find_modes(system: System, directions: Array, effort: Effort) -> Modes:
+def find_modes(system: System, directions: Array, effort: Effort, lanes: int) -> Modes:
     """Climb D'Agostini's line from the fit's starts. The system has one row."""
     rows, info = system.rows, jnp.finfo(directions.dtype)
     starts, is_wanted = starting_points(system, effort, None)
-    found = _climb(system, directions, starts[..., 0].T, is_wanted[:, 0])
+    found = _climb(system, directions, starts[..., 0].T, is_wanted[:, 0], lanes)
 
     room = jnp.clip(jnp.log(1e-5 / info.eps / found.conditioning), 4.0, _HEADROOM)
     ceilings = found.updated - jnp.log(found.leverages + found.shares + 1e-30) + room[None]
@@ -51,20 +52,18 @@ def find_modes(system: System, directions: Array, effort: Effort) -> Modes:
     return Modes(laws, log_importance, noise < 1e-3)
 
 
-def _climb(system: System, directions: Array, starts: Array, is_wanted: Array) -> Draws:
+def _climb(system: System, directions: Array, starts: Array, is_wanted: Array, width: int) -> Draws:
     """Return the draws at the modes above `starts` (K, J). Those not wanted have no density."""
     scales, count = starts.shape
-    width = min(lane_count(len(system.rows.mask), scales), 16, count)
     shape = finite_shape(system.rows.doubt)
     order = jnp.nonzero(is_wanted, size=-(-count // width) * width, fill_value=0)[0]
     is_used = jnp.arange(len(order)) < is_wanted.sum()
 
-    def at(point: Array) -> Draws:
-        return evaluate(system, directions, point, jnp.full((), jnp.inf))
+    no_ceiling = computed_once(jnp.full((scales, 1), jnp.inf))
 
     def step(state: Any) -> Any:
         point, last, _, age = state
-        new = at(point)
+        new = computed_once(evaluate(system, directions, point, no_ceiling))
         # Where V can no longer be inverted, a lane stays at its last point.
         is_sound = new.log_density > -jnp.inf
         new = jax.tree.map(

@@ -45,8 +45,8 @@ class Proposal(NamedTuple):
         features = [log_scales, inverse, descent(log_scales, inverse)]
         constants = jnp.where(is_near, descent(-centres, rates), -centres - 1)
         heights = (log_peak_density(self.shapes) - self.shapes * constants).sum(0)
-        slopes = jnp.concatenate([self.shapes * x for x in slopes])
-        return heights[:, None] - slopes.T @ jnp.concatenate(features)
+        matrix = jnp.concatenate([self.shapes * x for x in slopes])
+        return heights[:, None] - matrix.T @ jnp.concatenate(features)
 
 
 class Moments(NamedTuple):
