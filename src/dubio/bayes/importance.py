@@ -2,7 +2,8 @@
 
 A proposal has eight groups of components:
 
-    3   fitted to the draws so far, which suits many scales
+    2   fitted to the draws so far, which suits many scales
+    1   the same, reaching down to the quoted errors, where a gamma law's tail is too light
     1   the same, times √τ for a few scales in turn, for the inflations
     1   at the modes in turn, so that none is ever lost
     2   around single draws of the last round, which suits curved ridges and shallow modes
@@ -20,7 +21,15 @@ from jax.scipy.special import logsumexp
 from dubio.bayes.draws import Draws, evaluate
 from dubio.bayes.mixture import Mixture
 from dubio.bayes.modes import find_modes, joined
-from dubio.bayes.proposals import Moments, Proposal, local_laws, lowered, resample
+from dubio.bayes.proposals import (
+    Moments,
+    Proposal,
+    bridged,
+    local_laws,
+    lowered,
+    resample,
+    scattered,
+)
 from dubio.fitting.scales import PRECISE, THOROUGH
 from dubio.model.system import System, lane_count
 from dubio.numerics.batching import on_cpu
@@ -68,7 +77,7 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
     def one_round(state: tuple[Moments, Proposal], index: Array) -> tuple[Any, Any]:
         moments, local = state
         fitted, defensive = moments.laws(), modes.laws.take(at_modes[:, index % _LEAST_ROUNDS])
-        parts = (fitted, fitted, fitted, _tilted(fitted, index), defensive, local)
+        parts = (fitted, fitted, bridged(fitted), _tilted(fitted, index), defensive, local)
         proposal = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *parts)
 
         def block(component: Array) -> tuple[Array, Draws]:
@@ -89,7 +98,7 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
     fitted, local = (
         modes.laws.take(resample(modes.log_importance / 2, groups * _GROUP)) for groups in (1, 3)
     )
-    results = lax.scan(one_round, (Moments.of(fitted), local), jnp.arange(rounds))[1]
+    results = lax.scan(one_round, (Moments.of(scattered(fitted)), local), jnp.arange(rounds))[1]
     adapted = jax.tree.map(lambda x: x[rounds // _LEAST_ROUNDS :], results)
     log_weights, means, variances, log_ratios = joined(adapted)
     log_total = logsumexp(log_weights)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dubio.bayes.draws import Draws
@@ -100,6 +101,20 @@ def lowered(proposal: Proposal, amounts: Array) -> Proposal:
     """Return the components times τ to these powers, which makes their right tails heavier."""
     shapes = jnp.maximum(proposal.shapes - amounts, _LEAST_SHAPE)
     return Proposal(proposal.centres + jnp.log(proposal.shapes / shapes), shapes, proposal.ceilings)
+
+
+def bridged(proposal: Proposal) -> Proposal:
+    """Return components that reach from the quoted errors up to the inflated ones."""
+    inflation = jnp.maximum(proposal.centres, 0.0)
+    shapes = jnp.maximum(1 / (1 / proposal.shapes + inflation), _LEAST_SHAPE)
+    return Proposal(proposal.centres - inflation, shapes, proposal.ceilings)
+
+
+def scattered(proposal: Proposal) -> Proposal:
+    """Move the components about a width apart, so that equal ones can go different ways."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], proposal.shapes.shape)
+    steps = jnp.asarray(signs / math.sqrt(len(signs)), proposal.shapes.dtype)
+    return proposal._replace(centres=proposal.centres + steps * lax.rsqrt(proposal.shapes + 1))
 
 
 def resample(log_weights: Array, count: int) -> Array:
