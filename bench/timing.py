@@ -16,6 +16,38 @@ def design(size: int, epsilon, widest: float = 4.0) -> dubio.Independent:
     return dubio.independent(np.zeros(size), errors, dubio.ErrorOnError.from_epsilon(epsilon))
 
 
+def many_sources(size: int, count: int, stat: float = 0.5) -> dubio.Correlated:
+    """Return seeded data with sources that are fully, partly and not at all correlated, in turn."""
+    rng, law = np.random.default_rng(1), dubio.ErrorOnError.from_epsilon(0.5)
+    shifts = rng.uniform(0, 3 / count**0.5, (count, size)) * (rng.random((count, size)) < 0.7)
+    kinds = ["full", "none", 0.5, 0.9]
+    sources = [dubio.Source(f"s{i}", x, kinds[i % 4], law) for i, x in enumerate(shifts)]
+    known = stat**2 * np.eye(size)
+    covariance = dubio.correlated(np.zeros(size), known, sources).covariance
+    return dubio.correlated(rng.multivariate_normal(np.zeros(size), covariance), known, sources)
+
+
+def general_designs() -> dict:
+    law, zeros = dubio.ErrorOnError.from_epsilon(0.5), np.zeros(10)
+    errors = np.geomspace(1, 4, 10)
+    own = dubio.Source("own", errors, "none", law, per_measurement=True)
+    return {
+        "stat 0.3, syst 1, N = 3": dubio.independent(zeros[:3], 1, law, stat=0.3),
+        "stat 1, syst 0.1 to 4, N = 10": dubio.independent(
+            zeros, np.geomspace(0.1, 4, 10), law, stat=1
+        ),
+        "top mass, eight sources": dubio.read("example:top-mass"),
+        "4 sources, N = 6": many_sources(6, 4, stat=0.2),
+        "own scales and a shared source, N = 10": dubio.correlated(
+            zeros, 0.09 * np.eye(10), [own, dubio.Source("shared", errors[::-1], "full", law)]
+        ),
+        "a line, whole errors, N = 10": dubio.independent(
+            zeros, errors, law, design=np.vander(np.arange(10.0), 2)
+        ),
+        "100 sources, N = 50": many_sources(50, 100),
+    }
+
+
 def seconds(call: Callable[[], object]) -> float:
     began = time.perf_counter()
     jax.block_until_ready(call())

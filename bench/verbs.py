@@ -1,6 +1,6 @@
 """Warm times of each verb from Python and inside jit, and of the command line.
 
-python bench/verbs.py [--no-cli]
+python bench/verbs.py [--no-cli | --only-cli]
 """
 
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from timing import design, print_header, print_row, seconds, warm_seconds
+from timing import design, many_sources, print_header, print_row, seconds, warm_seconds
 
 import dubio
 
@@ -72,11 +72,35 @@ def time_commands(folder: Path) -> None:
         rows.append((f"combine, N = {size}, new data each time", times))
     for name, times in rows:
         print_row(name, *(f"{x:.2f} s" for x in (times[0], np.median(times[1:]), max(times[1:]))))
+    for name, file in large_files(folder).items():
+        first, again = (command("combine", file) for _ in range(2))
+        print_row(f"combine, {name}", f"{first:.2f} s", f"{again:.2f} s", "")
+
+
+def large_files(folder: Path) -> dict[str, object]:
+    rng, model = np.random.default_rng(3), many_sources(50, 100)
+    stat, syst = rng.uniform(0.5, 2, (2, 200))
+    table = np.column_stack([rng.normal(0, stat) + syst * rng.standard_t(2, 200), stat, syst])
+    np.savetxt(folder / "parts.csv", table, delimiter=",", header="value,stat,syst", comments="")
+    entries = [f"[[measurement]]\nvalue = {value}\nstat = 0.5\n" for value in model.values] + [
+        f"[[source]]\nname = '{x.name}'\nshifts = {x.shifts.tolist()}\n"
+        f"correlation = {np.triu(x.correlation, 1).max()}\n"
+        for x in model.sources
+    ]
+    (folder / "sources.toml").write_text("".join(entries))
+    return {
+        "W mass": "example:w-mass",
+        "neutron lifetime": "example:neutron-lifetime",
+        "top mass": "example:top-mass",
+        "N = 200, stat + syst": folder / "parts.csv",
+        "N = 50, 100 sources": folder / "sources.toml",
+    }
 
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    time_verbs()
+    if "--only-cli" not in sys.argv:
+        time_verbs()
     if "--no-cli" not in sys.argv:
         with tempfile.TemporaryDirectory() as scratch:
             time_commands(Path(scratch))

@@ -29,6 +29,6 @@ _EXPLANATIONS = {
     Status.NOT_FINITE: "the numbers overflowed; look for a misplaced exponent, and use float64",
     Status.INVALID_INPUT: "a value, error, ε or level is not finite or is out of range",
     Status.UNRESOLVED: "rounding swamps the errors; subtract an offset, enable float64, or lower ε",
-    Status.IMPRECISE: "the toys ran out before the Monte Carlo error met its target",
+    Status.IMPRECISE: "the toys or draws ran out before the Monte Carlo error met its target",
     Status.UNDEFINED: "there are no more measurements than parameters, so nothing to test",
 }

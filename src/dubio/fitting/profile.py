@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dubio.fitting.scales import PRECISE, Minima, is_resolved, search, stationary
+from dubio.fitting.scales import PROFILE, Minima, is_resolved, search, stationary
 from dubio.model.solution import solve_at
 from dubio.model.system import System, held_at
 from dubio.numerics.precision import Array
@@ -65,7 +65,7 @@ class CorrelatedProfile(NamedTuple):
 @jax.jit
 def _held(profile: CorrelatedProfile, points: Array) -> Held:
     system = held_at(profile.system, points)
-    best = search(system, PRECISE, profile.hint).best()
+    best = search(system, PROFILE, profile.hint).best()
     solution = solve_at(system, best.log_scales)
     scores = (profile.system.rows.design[:, -len(points) :] * solution.alpha[:, None]).sum(0)
     is_good = best.is_settled & is_resolved(solution)

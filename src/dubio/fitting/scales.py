@@ -1,8 +1,7 @@
 """The search for the best scales of a correlated model, whose deviance has many minima.
 
 One descent is enough unless some source could absorb much of the misfit. Those suspects get
-descents of their own. All of a block's descents wait in one queue, and each vector lane takes the
-next as soon as it is free, so neither a slow row nor a suspicious one holds up the others.
+descents of their own. Where several sources end up inflated, the best minimum's neighbours follow.
 """
 
 import functools
@@ -14,55 +13,120 @@ import numpy as np
 from jax import lax
 
 from dubio.errors import Status
+from dubio.fitting.descents import Minima, descend
 from dubio.model.solution import Solution, solve_at
 from dubio.model.status import downgrade
-from dubio.model.system import System, lane_count
+from dubio.model.system import System
 from dubio.numerics.elementary import computed_once, log1p
+from dubio.numerics.matrices import inner, invert
 from dubio.numerics.precision import Array
 
-_MAX_STEPS = 200
-_PATIENCE = 40  # steps before the tolerance widens, for a descent that has met the rounding
-_SUSPICIOUS = 0.7
+_SUSPICIOUS = 1.0
+_LOOSE = 2e-3  # a tolerance that is enough to rank minima
+_INFLATED = 1.5  # in ln τ, above the least
 
 
 class Effort(NamedTuple):
     tolerance: float  # on the last step in ln τ
     suspects: int  # the most that get descents of their own
     mixtures: int  # further starts, which inflate arbitrary subsets of the sources
+    rounds: int  # of neighbours, at most
     is_thorough: bool = False  # whether every source is a suspect
+    is_frugal: bool = False  # whether a large model keeps only the suspects that stand out
 
 
-THOROUGH = Effort(1e-11, 32, 96, is_thorough=True)
-PRECISE = Effort(1e-10, 16, 16)
-TOYS = Effort(1e-4, 8, 6)
-ROUGH = Effort(1e-2, 6, 3)
-
-
-class Minima(NamedTuple):
-    """Where each start of each row ended. A start that was not needed has an infinite deviance."""
-
-    log_scales: Array  # (starts, K, L)
-    deviances: Array  # (starts, L)
-    is_settled: Array
-
-    def best(self) -> "Minima":
-        """Return the lowest of each row, without the first axis."""
-        index = jnp.argmin(self.deviances, 0)
-        lanes = jnp.arange(len(index))
-        return Minima(
-            self.log_scales[index, :, lanes].T,
-            self.deviances[index, lanes],
-            self.is_settled[index, lanes],
-        )
+THOROUGH = Effort(1e-11, 32, 256, 6, is_thorough=True)
+PRECISE = Effort(1e-10, 16, 48, 3)
+PROFILE = PRECISE._replace(tolerance=1e-7, is_frugal=True)
+TOYS = Effort(1e-4, 8, 24, 2)
+ROUGH = Effort(1e-2, 6, 3, 0, is_frugal=True)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def search(system: System, effort: Effort, hint: Array | None = None) -> Minima:
-    """Return the minima of every row. `hint` is a likely ln τ, and is tried unless NaN."""
+    """Return the minima of every row. `hint` is a likely ln τ, and is tried unless NaN.
+
+    Where a row has several starts, only the best is taken to the full tolerance.
+    """
     system, hint = lax.stop_gradient((system, hint))
-    starts, is_wanted = starting_points(system, effort, hint)
-    tolerance = max(effort.tolerance, 64 * float(jnp.finfo(starts.dtype).eps))
-    return _descend(system, starts, is_wanted, tolerance)
+    effort = _affordable(system, effort)
+    first, is_wanted = starting_points(system, effort, hint)
+    tight = max(effort.tolerance, 64 * float(jnp.finfo(first.dtype).eps))
+    if tight >= _LOOSE or len(first) == 1:
+        return descend(system, first, is_wanted, jnp.full(first.shape[-1], tight))
+
+    def one_round(state: Any) -> Any:
+        found, starts, is_wanted, is_loose, count = state
+        new = descend(system, starts, is_wanted, jnp.where(is_loose, _LOOSE, tight))
+        has_improved = new.deviances.min(0) < found.deviances.min(0) - 1e-3
+        is_finished = is_wanted.any(0) & ~is_loose
+        # The finished minimum must stay ahead of its own rough copies.
+        margin = 1e3 * jnp.finfo(first.dtype).eps * (1 + jnp.abs(new.deviances.min(0)))
+        old = jnp.where(
+            is_finished[None],
+            jnp.maximum(found.deviances, (new.deviances.min(0) + margin)[None]),
+            found.deviances,
+        )
+        is_lower = new.deviances < old
+        found = Minima(
+            jnp.where(is_lower[:, None], new.log_scales, found.log_scales),
+            jnp.where(is_lower, new.deviances, old),
+            jnp.where(is_lower, new.is_settled, found.is_settled),
+        )
+        starts, is_wanted = _neighbours(system, effort, found.best().log_scales, first)
+        is_wanted &= (has_improved & is_loose & (count < effort.rounds))[None]
+        goes_on, is_best = (
+            is_wanted.any(0),
+            jnp.arange(len(first))[:, None] == found.deviances.argmin(0)[None],
+        )
+        is_wanted = jnp.where(goes_on[None], is_wanted, is_best & is_loose[None])
+        return (
+            found,
+            jnp.where(goes_on[None, None], starts, found.log_scales),
+            is_wanted,
+            goes_on,
+            count + 1,
+        )
+
+    nothing = Minima(first, jnp.full(is_wanted.shape, jnp.inf), is_wanted & False)
+    state = nothing, first, is_wanted, is_wanted.sum(0) > 1, 0
+    return lax.while_loop(lambda state: state[2].any(), one_round, state)[0]
+
+
+def _affordable(system: System, effort: Effort) -> Effort:
+    if not system.is_large:
+        return effort._replace(is_frugal=False)
+    if effort.is_frugal:
+        return effort._replace(suspects=3, mixtures=0, rounds=0)
+    return effort._replace(suspects=min(effort.suspects, 16), mixtures=min(effort.mixtures, 48))
+
+
+def _neighbours(system: System, effort: Effort, best: Array, first: Array) -> tuple[Array, Array]:
+    """Return starts that switch one source's inflation on or off, in the shape of the `first` ones."""
+    rows = system.rows
+    least = -log1p(rows.doubt * rows.rank)
+    raised = best - least
+    is_inflated = raised > _INFLATED
+    high = jnp.where(rows.doubt > 0, raised.max(0, keepdims=True) + 2, 0.0)
+    is_chosen = _leading(raised + first[2], effort.suspects)
+    switched = jnp.where(is_inflated, 0.0, high)[None]
+    # The others stay, or else make room: they rise if it is switched off, and fall if on.
+    is_off = (is_chosen & is_inflated[None]).any(1, keepdims=True)
+    moved = jnp.where(is_off, jnp.maximum(raised, high / 2)[None], raised[None] / 4)
+    starts = jnp.concatenate([jnp.where(is_chosen, switched, x) for x in (raised[None], moved)])
+    is_wanted = jnp.tile((is_chosen & (rows.doubt > 0)[None]).any(1), (2, 1))
+    is_wanted &= is_inflated.sum(0, keepdims=True) >= (1 if effort.is_thorough else 2)
+    spare = [(len(first) - len(starts), 0), (0, 0)]
+    return jnp.pad(least[None] + starts, [*spare, (0, 0)]), jnp.pad(is_wanted, spare)
+
+
+def _leading(scores: Array, most: int) -> Array:
+    """Return a mask (K, L) for each of the `most` highest scores in every row."""
+    count = len(scores)
+    order = jnp.broadcast_to(jnp.arange(count)[:, None], scores.shape)
+    if count > most:
+        order = lax.top_k(scores.T.astype(jnp.float32), most)[1].T
+    return order[:, None] == jnp.arange(count)[None, :, None]
 
 
 def starting_points(system: System, effort: Effort, hint: Array | None) -> tuple[Array, Array]:
@@ -74,29 +138,31 @@ def starting_points(system: System, effort: Effort, hint: Array | None) -> tuple
         return least[None], jnp.ones((1, lanes), bool)
     quoted = solve_at(system, least)
     suspicion, inflation = computed_once(_suspicion(quoted))
-    is_suspect = (rows.doubt * rows.rank > 0) & (effort.is_thorough | (suspicion > _SUSPICIOUS))
+    bar = _SUSPICIOUS
+    if effort.is_frugal and count > effort.suspects:
+        others = lax.top_k(suspicion.T.astype(jnp.float32), effort.suspects + 1)[0][None, :, -1]
+        bar = jnp.maximum(bar, 3 * others)
+    is_suspect = (rows.doubt * rows.rank > 0) & (effort.is_thorough | (suspicion > bar))
     suspects = is_suspect.sum(0)
     inflation = jnp.where(rows.doubt > 0, jnp.maximum(inflation, 2.0), 0.0)
     largest = jnp.max(inflation, 0, keepdims=True, where=is_suspect, initial=0.0)
     largest = jnp.where(rows.doubt > 0, largest + 1, 0.0)
 
-    order = jnp.broadcast_to(jnp.arange(count)[:, None], (count, lanes))
-    if count > effort.suspects:
-        order = lax.top_k(suspicion.T.astype(jnp.float32), effort.suspects)[1].T
-    is_chosen = order[:, None] == jnp.arange(count)[None, :, None]
+    is_chosen = _leading(suspicion, effort.suspects)
     is_worthwhile = (is_chosen & is_suspect[None]).any(1)
-    mixtures = _mixtures(min(effort.mixtures, 2 ** min(count, 16) // 2 - 1), count)[..., None]
+    mixtures = _mixtures(min(effort.mixtures, 2 ** min(count, 16)), count)[..., None]
     plain, hint = quoted.next_log_scales, least * jnp.nan if hint is None else hint
+    misfit = jnp.sum(suspicion, 0, where=is_suspect & (suspicion > _SUSPICIOUS))
+    mixed = 8 * misfit + 48 if effort.is_thorough else 1.5 * misfit - 6
+    mixed = jnp.where(suspects > 1, jnp.minimum(mixed, 2.0**suspects), 0.0)
+    # Plain; plain if there was a hint; blame every suspect; blame one; trust one; mixtures.
     families = [
         (jnp.where(jnp.isnan(hint), plain, hint) - least, suspects >= 0),
         (plain - least, (suspects > 0) & ~jnp.isnan(hint[0])),
         (jnp.where(is_suspect, inflation, 0.0), suspects > 1),
-        (jnp.where(is_chosen, inflation[None], 0.0), is_worthwhile),  # blame one source
-        (
-            jnp.where(is_chosen, 0.0, largest[None]),
-            is_worthwhile & (suspects > 1)[None],
-        ),  # trust one
-        (mixtures * largest[None], np.arange(len(mixtures))[:, None] < (2.0**suspects - 4)[None]),
+        (jnp.where(is_chosen, inflation[None], 0.0), is_worthwhile),
+        (jnp.where(is_chosen, 0.0, largest[None]), is_worthwhile & (suspects > 1)[None]),
+        (mixtures * largest[None], np.arange(len(mixtures))[:, None] < mixed[None]),
     ]
     raised = jnp.concatenate([x if x.ndim == 3 else x[None] for x, _ in families])
     return least[None] + raised, jnp.concatenate([jnp.atleast_2d(x) for _, x in families])
@@ -115,80 +181,10 @@ def _suspicion(quoted: Solution) -> tuple[Array, Array]:
 
 
 def _mixtures(count: int, scales: int) -> np.ndarray:
-    """Return fixed, arbitrary subsets of the sources: small, middling and nearly whole."""
+    """Return fixed, arbitrary inflations of few, of half and of nearly all the sources."""
     chances = np.resize([0.5, max(1 - 2.5 / scales, 0.6), min(2.5 / scales, 0.4)], (count,))
-    return np.random.default_rng(0).random((count, scales)) < chances[:, None]
-
-
-class _Lanes(NamedTuple):
-    job: Array  # start × rows + row; the end of the table once the queue is empty
-    point: Array  # (K, lanes)
-    step: Array  # the last accepted update
-    updated: Array  # where it led
-    deviance: Array
-    age: Array
-
-
-def _descend(system: System, starts: Array, is_wanted: Array, tolerance: float) -> Minima:
-    count, scales, rows = starts.shape
-    end = count * rows
-    width = min(lane_count(len(system.rows.mask), scales), max(rows, min(end, 16)))
-    table = jnp.moveaxis(starts, 1, 2).reshape(end, scales)
-    (queue,) = jnp.nonzero(is_wanted.ravel(), size=end + 1, fill_value=end)
-
-    def refilled(lanes: _Lanes, is_free: Array, taken: Array) -> _Lanes:
-        job = jnp.take(queue, taken + jnp.cumsum(is_free) - 1, mode="clip")
-        start, zeros = jnp.take(table, job, 0, mode="clip").T, jnp.zeros_like(lanes.step)
-        fresh = _Lanes(job, start, zeros, start, jnp.full(width, jnp.inf), jnp.zeros(width, int))
-        return jax.tree.map(
-            lambda new, old: jnp.where(lax.broadcast_to_rank(is_free, new.ndim), new, old),
-            fresh,
-            lanes,
-        )
-
-    def advance(state: Any) -> Any:
-        lanes, taken, ends = state
-        own = system.take(lanes.job % rows)
-        lanes, is_settled, is_done = _step(solve_at(own, lanes.point), lanes, tolerance)
-        outcome = jnp.concatenate([lanes.updated, lanes.deviance[None], is_settled[None]]).T
-        ends = ends.at[jnp.where(is_done, lanes.job, end)].set(outcome, mode="drop")
-        return refilled(lanes, is_done, taken), taken + is_done.sum(), ends
-
-    blank, whole = jnp.zeros((scales, width)), jnp.zeros(width, int)
-    first = refilled(_Lanes(whole, blank, blank, blank, whole * 1.0, whole), whole == 0, whole[0])
-    ends = jnp.broadcast_to(jnp.zeros(scales + 2).at[scales].set(jnp.inf), (end, scales + 2))
-    ends = lax.while_loop(lambda state: (state[0].job < end).any(), advance, (first, width, ends))[
-        2
-    ]
-    ends = ends.reshape(count, rows, scales + 2)
-    return Minima(jnp.moveaxis(ends[..., :scales], 2, 1), ends[..., scales], ends[..., -1] > 0)
-
-
-def _step(solution: Solution, lanes: _Lanes, tolerance: float) -> tuple[_Lanes, Array, Array]:
-    """Update the scales, and extrapolate by Anderson's rule. If that went uphill, take it back."""
-    updated, deviance, conditioning = computed_once(
-        (solution.next_log_scales, solution.deviance, solution.conditioning)
-    )
-    noise = 16 * float(jnp.finfo(deviance.dtype).eps) * conditioning
-    is_sound = jnp.isfinite(deviance) & (noise < 0.1)
-    is_plain = (lanes.point == lanes.updated).all(0)
-    is_accepted = is_sound & (is_plain | (deviance <= lanes.deviance + noise * (1 + deviance)))
-    step = computed_once(updated - lanes.point)
-    change, move = step - lanes.step, updated - lanes.updated
-    factor = -(step * change).sum(0) / (change * change).sum(0)
-    factor = jnp.where(factor > -0.5, jnp.minimum(factor, 200.0), 2.0)  # the steps may be growing
-    factor = jnp.minimum(factor, 1 / jnp.abs(move).max(0, initial=1e-30))
-    factor = computed_once(jnp.where(is_accepted & (lanes.age > 0), factor, 0.0))
-
-    allowed = jnp.maximum(tolerance * jnp.exp(jnp.maximum(lanes.age - _PATIENCE, 0) / 8), noise)
-    is_settled = is_accepted & (jnp.abs(step).max(0, initial=0.0) <= jnp.minimum(allowed, 0.02))
-    step, updated = (
-        jnp.where(is_accepted[None], *x) for x in ((step, lanes.step), (updated, lanes.updated))
-    )
-    point = jnp.where(factor[None] == 0, updated, updated + factor[None] * move)
-    deviance = jnp.where(is_accepted, deviance, lanes.deviance)
-    is_done = is_settled | (is_plain & ~is_sound) | (lanes.age >= _MAX_STEPS)
-    return _Lanes(lanes.job, point, step, updated, deviance, lanes.age + 1), is_settled, is_done
+    coins, sizes = np.random.default_rng(0).random((2, count, scales))
+    return (coins < chances[:, None]) * (0.3 + 0.9 * sizes)
 
 
 @jax.custom_jvp
@@ -205,15 +201,15 @@ def _stationary_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     _, push = jax.jvp(lambda moved: solve_at(moved, root).next_log_scales, (system,), tangents[:1])
     _, slope = jax.linearize(lambda moved: moved - solve_at(system, moved).next_log_scales, root)
     directions = jnp.broadcast_to(jnp.eye(len(root))[..., None], (len(root), *root.shape))
-    jacobian = lax.map(slope, directions).transpose(2, 1, 0)
-    return root, (jnp.linalg.inv(jacobian) * push.T[:, None]).sum(-1).T
+    return root, inner(invert(lax.map(slope, directions), is_symmetric=False)[0], push)
 
 
 def best_solution(system: System, minima: Minima, status: Array) -> tuple[Solution, Array]:
     """Return the fit at the best of the minima, with its derivatives, and each row's status."""
     best = minima.best()
     solution = solve_at(system, stationary(system, best.log_scales))
-    status = downgrade(status, jnp.isfinite(best.deviances), Status.NOT_FINITE)
+    is_singular = jnp.isfinite(solution.conditioning) & ~is_resolved(solution)
+    status = downgrade(status, jnp.isfinite(best.deviances) | is_singular, Status.NOT_FINITE)
     status = downgrade(status, is_resolved(solution), Status.UNRESOLVED)
     return solution, downgrade(status, best.is_settled, Status.STEP_LIMIT)
 

@@ -20,6 +20,7 @@ _SAFE_DAMPING = 0.55
 _RACE_RANGE = 1e9
 _RACE_STEPS = 3
 _RUNNERS = 32
+_FEW = 6
 
 
 def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
@@ -69,16 +70,26 @@ def lowest(candidates: Array, deviances: Array) -> Array:
 
 
 def local_minima(terms: Terms) -> Array:
-    """Return where descents end, from every measurement and between every two neighbours."""
-    terms = lax.stop_gradient(terms)
-    values = terms.values
+    """Return where descents end, from every measurement and between every two neighbours.
 
+    With known errors, the deviance has a kink wherever a bias jumps, and one starts just past each.
+    """
+    terms = lax.stop_gradient(terms)
+    starts = [terms.values, _midpoints(terms.values)]
+    if terms.crossover is not None:
+        jump = jnp.sqrt(
+            jnp.where((terms.crossover > 0) & (terms.crossover < jnp.inf), terms.crossover, 0.0)
+        )
+        starts += [terms.values - 0.98 * jump, terms.values + 1.02 * jump]
+    return descend(terms, jnp.concatenate(starts), _tolerance(terms.values, 1 / 3))[0]
+
+
+def _midpoints(values: Array) -> Array:
     def nearer(above: Array, value: Array) -> Array:
         return jnp.where((value[None] > values) & (value[None] < above), value[None], above)
 
     above = fold(nearer, jnp.broadcast_to(values.max(0, keepdims=True), values.shape), values)
-    starts = jnp.concatenate([values, (values + above) / 2])
-    return descend(terms, starts, _tolerance(values, 1 / 3))[0]
+    return (values + above) / 2
 
 
 def race(terms: Terms) -> Array:
@@ -89,6 +100,10 @@ def race(terms: Terms) -> Array:
     """
     terms = lax.stop_gradient(terms)
     starts = terms.values if len(terms.values) <= _RUNNERS else _heat_winners(terms)
+    if (
+        terms.known is not None and len(starts) <= _FEW
+    ):  # known errors can hold a minimum between two
+        starts = jnp.concatenate([starts, _midpoints(starts)])
 
     def rounded(values: Array) -> Array:
         return jnp.clip(values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32)

@@ -17,8 +17,7 @@ from dubio.inference.laws import toy_threshold
 from dubio.numerics.precision import Array
 from dubio.toys.budgets import Budget
 
-_KNOT_SPACING = 0.2  # in the coordinate of the landmarks
-_STEEPEST = 1.0  # a bound on the slope of the threshold's logarithm, in that coordinate
+_STEEPEST = 1.0  # a bound on the slope of the threshold's logarithm, in the landmarks' coordinate
 _SIGMAS = 3.5  # how many standard errors decide that a knot is in or out
 
 PILOT_TAIL = 40  # the fewest toys expected in the smaller tail
@@ -45,7 +44,9 @@ def calibrate(
     """Return thresholds that fix each end to `precision` times half the interval's length."""
     profile, landmarks, ceiling = dataset.profile, dataset.landmarks, dataset.ceiling(cl)
     reach = reach_to(profile, landmarks, ceiling)
-    coordinates, knots = _knots(landmarks, reach, 512 if dataset.modes is None else 128)
+    coordinates, knots = _knots(
+        landmarks, reach, 512 if dataset.modes is None else 128, budget.spacing
+    )
     turning = turning_points(profile, landmarks, reach)
     points = jnp.sort(jnp.concatenate([jnp.clip(knots, turning[0], turning[-1]), turning]))
     ratios, lengths = jnp.minimum(profile.at(points), 1e30), jnp.diff(points)
@@ -56,7 +57,7 @@ def calibrate(
 
     tail = jnp.minimum(cl, 1 - cl)
     pilot = PILOT_TAIL / tail
-    most = jnp.clip(300 / (precision**2 * tail), 4 * pilot, budget.most)
+    most = jnp.clip(300 / (precision**2 * tail), pilot, jnp.maximum(budget.most, pilot))
 
     def at_points(per_knot: Array) -> Array:
         return per_knot[left] * (1 - fraction) + per_knot[left + 1] * fraction
@@ -147,12 +148,12 @@ def _possible_jumps(points: Array, surplus: Array, is_close: Array) -> Array:
     return jnp.where(is_close & (is_in[before] == is_in[after]), jnp.minimum(*distances), 0.0)
 
 
-def _knots(landmarks: Landmarks, reach: Array, fewest: int) -> tuple[Array, Array]:
+def _knots(landmarks: Landmarks, reach: Array, fewest: int, spacing: float) -> tuple[Array, Array]:
     """Return evenly spaced coordinates and their μ. Those not needed repeat the last one."""
     low, high = landmarks.spans(reach)
     ends = jnp.cumsum(high - low)
     count = fewest + 8 * len(ends)
-    spacing = jnp.maximum(ends[-1] / (count - 1), _KNOT_SPACING)
+    spacing = jnp.maximum(ends[-1] / (count - 1), spacing)
     coordinates = jnp.minimum(spacing * jnp.arange(count), ends[-1])
     owner = jnp.minimum(jnp.searchsorted(ends, coordinates), len(ends) - 1)
     t = coordinates - ends[owner] + high[owner]

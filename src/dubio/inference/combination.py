@@ -62,22 +62,24 @@ def combine(
     settings, generic = (np.float64(cl), np.int64(seed)), _generic(model)
     total = _generic(with_total_doubted(model, ErrorOnError.dagostini()))
     sides = tuple(np.pad(x, (0, generic.size - model.size), "edge") for x in sides)
-    jobs = [
-        (_headline, generic),
-        (_checks, generic, leave_one_out(generic)),
-        (_posteriors, generic, total),
-        (_analytic, generic, sides),
-        *((_tensions, _generic(batch)) for batch in apart),
-    ]
+
+    def main_job(model: Model) -> tuple[Any, ...]:
+        padded = _generic(model)
+        return _frequentist_job, padded, leave_one_out(padded), sides
 
     def run(job: tuple[Any, ...]) -> Any:
         with float64_scope():
             return jax.device_get(jit(job[0])(*settings, *job[1:]))
 
+    jobs = [
+        main_job(model),
+        (_posteriors, generic, total),
+        *((_tensions, _generic(x)) for x in apart),
+    ]
     with ThreadPoolExecutor(min(max(core_count(), 2), 4)) as pool:
-        headline, (fitness, parts), posteriors, analytic, *tensions = pool.map(run, jobs)
-        varied = list(pool.map(run, [(_headline, _generic(x)) for x in variations]))
-    found = {"cowan": headline} | posteriors | analytic
+        (found, fitness, parts), posteriors, *tensions = pool.map(run, jobs)
+        varied = [x[0]["cowan"] for x in pool.map(run, map(main_job, variations))]
+    found |= posteriors
     return Combination(
         {name: _finished(name, found[name], model) for name in _METHODS},
         _plain(fitness, model),
@@ -103,9 +105,15 @@ def _generic(model: Model) -> Any:
     return dataclasses.replace(padded, eoe=law, mask=np.pad(model.mask, extra))
 
 
-def _headline(cl: Array, seed: Array, model: Model) -> Result:
+def _frequentist_job(
+    cl: Array, seed: Array, model: Model, others: Model, sides: tuple[Array, Array]
+) -> tuple[dict[str, Result], Result, Result]:
+    """These share most of their kernels, which one program compiles only once."""
     found = interval(model, cl, key=seed)
-    return _frequentist(found) | {"monte_carlo_error": found.monte_carlo_error}
+    headline = _frequentist(found) | {"monte_carlo_error": found.monte_carlo_error}
+    parts = vars(breakdown(model)) | {"leave_one_out": fit(others).mu}
+    methods = {"cowan": headline} | _analytic(cl, model, sides)
+    return methods, _tested(goodness_of_fit, model, seed), parts
 
 
 def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str, Result]:
@@ -121,7 +129,7 @@ def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str,
     return {"bayesian": _row(both, 0), "dagostini": _row(both, 1)}
 
 
-def _analytic(cl: Array, _: Array, model: Model, sides: tuple[Array, Array]) -> dict[str, Result]:
+def _analytic(cl: Array, model: Model, sides: tuple[Array, Array]) -> dict[str, Result]:
     both = _frequentist(analytic_interval(model, cl, np.array([True, False])))
     if isinstance(model, Independent):
         plain = weighted_mean(model.values, model.total_errors, mask=model.mask)
@@ -141,17 +149,12 @@ def _analytic(cl: Array, _: Array, model: Model, sides: tuple[Array, Array]) -> 
     }
 
 
-def _checks(_: Array, seed: Array, model: Model, others: Model) -> tuple[Result, Result]:
-    parts = dict(vars(breakdown(model)))
-    return _tested(goodness_of_fit, model, seed), parts | {"leave_one_out": fit(others).mu}
-
-
 def _tensions(_: Array, seed: Array, apart: Correlated) -> Result:
     return _tested(tension, apart, seed, prediction=0.0, parameter=apart.parameter_shape[0] - 1)
 
 
 def _tested(test: Callable[..., Significance], model: Model, seed: Array, **options: Any) -> Result:
-    toys = max(int(budget_of(model).most * _TEST_SHARE), 1000)
+    toys = max(int(budget_of(model).most * _TEST_SHARE), 2 * budget_of(model).block)
     return dict(vars(test(model, key=seed, toys=toys, **options)))
 
 

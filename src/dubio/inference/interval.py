@@ -129,7 +129,7 @@ def require_calibratable(model: Model, cl: Array) -> None:
         raise InputError(
             f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most"
         )
-    tail = PILOT_TAIL / (4 * budget_of(model).most)
+    tail = PILOT_TAIL / (32 * budget_of(model).most)
     remedy = f"toys calibrate a model of this size up to a level of {1 - tail:.6g}"
     require("cl", cl, 1 - cl >= tail, remedy)
 

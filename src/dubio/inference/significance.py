@@ -115,8 +115,10 @@ def tension(
 def _with_prediction(model: Model, value: Array, error: Array, eoe: Any, parameter: int) -> Model:
     eoe = ErrorOnError.from_epsilon(0.0) if eoe is None else eoe
     require_law("eoe", eoe)
+    eoe = jax.tree.map(lambda x: namespace(x).asarray(x)[..., None], eoe)  # one law for each row
     require("error", error, (error > 0) & (error < np.inf), "give a positive, finite error")
     model, value, _ = with_arguments(model, prediction=value, error=error)
+    model = with_arguments(model, eoe=eoe.epsilon_squared[..., 0])[0]
     error = namespace(error).where(error > 0, error, np.nan)
     return with_measurement(
         model, value, error, eoe, np.eye(*model.parameter_shape or (1,))[parameter]

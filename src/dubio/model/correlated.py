@@ -116,6 +116,8 @@ def correlated(
     design, is_design_valid = _checked_design(design, mask)
     checked = [component(source, mask, names) for source in _listed(sources)]
     given = [source for source, _, _ in checked]
+    if known is not None and any(source.name == "known" for source in given):
+        raise InputError("'known' names the known covariance in results; rename that source")
     scales = sum(source.rank.shape[-1] for source in given if source.is_doubted)
     if scales > MAX_SCALES:
         raise InputError(f"the sources have {scales} unknown scales; the limit is {MAX_SCALES}")

@@ -110,7 +110,9 @@ class Profile(NamedTuple):
 
         return sum_terms(summand, 1, self.terms, self.best, mu, jnp.asarray(offset))[0]
 
-    exactly_at = at  # with every derivative
+    def exactly_at(self, mu: Array) -> Array:
+        """Return q, with every derivative."""
+        return self.at(mu)
 
     def score(self, mu: Array) -> Array:
         return derivatives(self.terms, mu).score

@@ -244,7 +244,7 @@ def repaired(source: Component, mask: Array, is_wanted: Array) -> Component:
     """Where wanted, clip the matrix's negative eigenvalues and restore its diagonal."""
     if source.correlation is None:
         return source
-    matrix = restricted(source.correlation, mask, 1.0)
+    matrix = restricted(source.correlation, ever_used(mask, source.correlation.shape[:-2]), 1.0)
     xp = namespace(matrix, is_wanted)
     spectrum, axes = xp.linalg.eigh(frozen(matrix))
     is_needed = product(spectrum[..., 0] < -rounding_of(matrix), is_wanted)

@@ -18,7 +18,10 @@ from dubio.model.correlated import Correlated, summed
 from dubio.model.sources import Component, aligned, product, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
+from dubio.numerics.matrices import orthonormalise
 from dubio.numerics.precision import Array, namespace
+
+LARGE_STEP = 8.0
 
 
 class Matrices(NamedTuple):
@@ -50,6 +53,13 @@ class System(NamedTuple):
     @property
     def shared_count(self) -> int:
         return 0 if self.matrices is None else self.matrices.doubted.shape[-3]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a solution is too costly to try many starts for every toy. Rows must be last."""
+        size, parameters = self.rows.design.shape[:2]
+        shared = None if self.matrices is None else self.shared_count
+        return step_cost(size, len(self.rows.rank), shared, parameters) > LARGE_STEP
 
     def with_rows(self, **fields: Array) -> "System":
         return System(self.matrices, self.rows._replace(**fields))
@@ -114,6 +124,12 @@ def with_batch_axis(system: System) -> System:
 
     matrices = system.matrices and jax.tree.map(expand, system.matrices, Matrices(2, 3))
     return System(matrices, jax.tree.map(expand, system.rows, _ROW_AXES))
+
+
+def step_cost(size: int, scales: int, shared: int | None, parameters: int) -> float:
+    """Return the rough microseconds of one solution on a CPU core. `shared` is None if V is diagonal."""
+    algebra = 0.0 if shared is None else size**2 * (2.5e-4 * size + 1.1e-4 * shared)
+    return 0.1 + 0.01 * scales + 2e-3 * size * parameters**2 + algebra
 
 
 def lane_count(size: int, scales: int = 0) -> int:
@@ -196,10 +212,15 @@ def centre(system: System) -> Centred:
 
     is_used = rows.mask & (status == Status.CONVERGED)[None]
     is_scale = is_law & (rows.rank > 0) & (status == Status.CONVERGED)[None]
-    huge = float(jnp.finfo(variances.dtype).max) ** 0.6
+    # A masked row is drowned by a variance far above its own.
+    largest = float(jnp.finfo(variances.dtype).max) / 64
+    own = lax.stop_gradient(jnp.where(jnp.isfinite(variances), variances, 0.0))
+    huge = jnp.clip(1e16 * own, largest**0.6, largest)
+    status = downgrade(status, (rows.mask | (own < 1e-6 * largest)).all(0), Status.NOT_FINITE)
     weights = lax.stop_gradient(jnp.where(is_used, 1 / variances, 0.0))
     design = jnp.where(is_used[:, None], rows.design, 0.0)
-    basis, inverse_basis, is_independent = _orthonormal_basis(lax.stop_gradient(design), weights)
+    whitened = lax.stop_gradient(design) * jnp.sqrt(weights)[:, None]
+    inverse_basis, basis, is_independent = orthonormalise(whitened)
     values = jnp.where(is_used, rows.values, 0.0)
     turned = (design[:, :, None] * basis[None]).sum(1)
     rough = lax.stop_gradient((turned * (weights * values)[:, None]).sum(0))
@@ -216,26 +237,6 @@ def centre(system: System) -> Centred:
     )
     status = downgrade(status, is_independent, Status.INVALID_INPUT)
     return Centred(System(system.matrices, cleaned), offset, basis, inverse_basis, status)
-
-
-def _orthonormal_basis(design: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Return R⁻¹ and R of the weighted design's QR factors, and whether it has full rank."""
-    whitened = design * jnp.sqrt(weights)[:, None]
-    lengths = jnp.sqrt((whitened**2).sum(0))
-    if design.shape[1] == 1:
-        length = jnp.where(lengths > 0, lengths, 1.0)[None]
-        return 1 / length, length, lengths[0] > 0
-    count = design.shape[1]
-    padded = jnp.pad(whitened, ((0, max(count - len(design), 0)), (0, 0), (0, 0)))
-    factor = jnp.linalg.qr(jnp.moveaxis(padded, -1, 0), mode="r")
-    diagonal = factor.diagonal(0, 1, 2)
-    is_independent = (jnp.abs(diagonal) > 64 * jnp.finfo(factor.dtype).eps * lengths.T).all(1)
-    identity = jnp.broadcast_to(jnp.eye(count), factor.shape)
-    factor = jnp.where(
-        is_independent[:, None, None], factor * jnp.sign(diagonal)[..., None], identity
-    )
-    inverse = lax.linalg.triangular_solve(factor, identity, left_side=True)
-    return jnp.moveaxis(inverse, 0, -1), jnp.moveaxis(factor, 0, -1), is_independent
 
 
 def held_at(system: System, beta: Array) -> System:

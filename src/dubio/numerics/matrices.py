@@ -1,4 +1,7 @@
-"""Small symmetric matrices, with the batch on the last axis. Shape (N, L) is a diagonal matrix."""
+"""Small matrices, with the batch on the last axis. Shape (N, L) is a diagonal matrix.
+
+None of this calls LAPACK. Its batched calls block XLA's threads, and two at once can deadlock.
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +11,10 @@ from dubio.numerics.elementary import computed_once, log
 from dubio.numerics.precision import Array
 
 
-def invert(matrix: Array) -> tuple[Array, Array]:
+def invert(matrix: Array, is_symmetric: bool = True) -> tuple[Array, Array]:
     """Return the inverse of a positive definite matrix, and the logarithm of its determinant.
 
-    Gauss-Jordan sweeps fill the vector lanes, and beat a LAPACK call for each matrix.
+    Gauss-Jordan sweeps fill the vector lanes, and need no pivoting.
     """
     if matrix.ndim == 2 or len(matrix) == 1:
         return 1 / matrix, log(diagonal(matrix)).sum(0)
@@ -22,13 +25,57 @@ def invert(matrix: Array) -> tuple[Array, Array]:
         row = lax.dynamic_index_in_dim(swept, k, keepdims=False)
         pivot = lax.dynamic_index_in_dim(row, k)
         row = computed_once(jnp.where((index == k)[:, None], -1.0, row))
+        column = row
+        if not is_symmetric:
+            column = jnp.where(
+                (index == k)[:, None], -1.0, lax.dynamic_index_in_dim(swept, k, 1, False)
+            )
         is_kept = ((index != k)[:, None] & (index != k)[None])[..., None]
-        swept = jnp.where(is_kept, swept, 0.0) - row[:, None] * computed_once(row / pivot)[None]
+        swept = jnp.where(is_kept, swept, 0.0) - column[:, None] * computed_once(row / pivot)[None]
         return swept, log_determinant + log(pivot[0])
 
     start = matrix, jnp.zeros_like(matrix[0, 0])
     swept, log_determinant = lax.fori_loop(0, len(matrix), sweep, start, unroll=2)
     return -swept, log_determinant
+
+
+def correlate(covariance: Array, normal: Array) -> Array:
+    """Return the product of the covariance's Cholesky factor with `normal`, of shape (N, L)."""
+    if covariance.ndim == 2:
+        return jnp.sqrt(covariance) * normal
+    index = jnp.arange(len(covariance))
+
+    def eliminate(rest: Array, k: Array) -> tuple[Array, Array]:
+        row = lax.dynamic_index_in_dim(rest, k, keepdims=False)
+        pivot = lax.dynamic_index_in_dim(row, k)
+        column = computed_once(jnp.where((index >= k)[:, None], row / jnp.sqrt(pivot), 0.0))
+        return rest - column[:, None] * column[None], column
+
+    return inner(lax.scan(eliminate, covariance, index)[1], normal)
+
+
+def orthonormalise(columns: Array) -> tuple[Array, Array, Array]:
+    """Return R and R⁻¹ of the QR factors of (N, P, L), and whether the columns are independent."""
+    size, count, lanes = columns.shape
+    index, lengths = jnp.arange(count)[:, None], jnp.sqrt((columns**2).sum(0))
+    if count == 1:
+        length = jnp.where(lengths > 0, lengths, 1.0)[None]
+        return length, 1 / length, lengths[0] > 0
+
+    def project_out(stack: Array, k: Array) -> tuple[Array, Array]:
+        """Take one Gram-Schmidt step, on the columns and on an identity below them."""
+        length = jnp.sqrt((stack[:size, k] ** 2).sum(0))
+        unit = stack[:, k] / jnp.where(length > 0, length, 1.0)[None]
+        row = jnp.where(index >= k, inner(stack[:size], unit[:size]), 0.0)
+        return jnp.where((index == k)[None], unit[:, None], stack - unit[:, None] * row[None]), row
+
+    identity = jnp.broadcast_to(jnp.eye(count)[..., None], (count, count, lanes))
+    stack, factor = lax.scan(project_out, jnp.concatenate([columns, identity]), index[:, 0])
+    is_independent = (diagonal(factor) > 64 * jnp.finfo(factor.dtype).eps * lengths).all(0)
+    factor, inverse = (
+        jnp.where(is_independent[None, None], x, identity) for x in (factor, stack[size:])
+    )
+    return factor, inverse, is_independent
 
 
 def diagonal(matrix: Array) -> Array:

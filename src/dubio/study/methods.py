@@ -11,7 +11,7 @@ import numpy as np
 
 from dubio.bayes.posterior import summarise
 from dubio.fitting.averages import least_squares, pdg_average, weighted_mean
-from dubio.fitting.scales import PRECISE, ROUGH, search
+from dubio.fitting.scales import PROFILE, ROUGH, search
 from dubio.inference.interval import calibrated_interval, interval
 from dubio.inference.thresholds import correlated_bartlett, independent_bartlett, wilks_threshold
 from dubio.model.correlated import Correlated
@@ -187,7 +187,7 @@ def _inner_ratios(data: Data, words: Array, inner: int) -> Array:
         centred = centre(data)
         held = held_at(centred.system, centred.to_beta(jnp.zeros((1, 1))))
         experiments = CorrelatedExperiments(centred.system, 1, ROUGH)
-        truth = true_variances(held, search(held, PRECISE).best().log_scales)
+        truth = true_variances(held, search(held, PROFILE).best().log_scales)
     else:
         standard = standardise(data)
         experiments = IndependentExperiments(standard.model)

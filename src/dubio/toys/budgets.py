@@ -4,17 +4,19 @@ from typing import NamedTuple
 
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Model
-from dubio.model.system import lane_count
+from dubio.model.system import LARGE_STEP, lane_count, step_cost
 from dubio.numerics.batching import on_cpu, rows_within
 
 GROUPS = 24  # of toys, whose spread gives a Monte Carlo error; it divides every costly block
 _MICROSECONDS = 20e6  # for the toys at one point
+_LARGE_MICROSECONDS = 3e6  # for a large model, whose q is near enough a parabola to need few
 
 
 class Budget(NamedTuple):
     block: int  # toys to bootstrap together
     most: float  # toys at one point
     is_costly: bool  # whether a control variate is cheap beside a toy
+    spacing: float = 0.2  # of the points, in the coordinate of the landmarks
 
 
 def budget_of(model: Model) -> Budget:
@@ -26,12 +28,13 @@ def budget_of(model: Model) -> Budget:
         is_diagonal = model.known_covariance is None and all(
             x.per_measurement for x in model.sources
         )
-        algebra = 0.0 if is_diagonal else size**2 * (2.5e-4 * size + 1.1e-4 * shared)
         (parameters,) = model.parameter_shape or (1,)
-        cost = 40 * (0.1 + 0.01 * scales + 2e-3 * size * parameters**2 + algebra)
+        step = step_cost(size, scales, None if is_diagonal else shared, parameters)
         lanes = lane_count(size, scales)
         block = GROUPS * -(-(4 if on_cpu() else 1) * lanes // GROUPS)
-        return Budget(block, min(max(_MICROSECONDS / cost, 1000.0), 2**22), True)
+        if step > LARGE_STEP:
+            return Budget(block, max(_LARGE_MICROSECONDS / (100 * step), 2.0 * block), True, 0.8)
+        return Budget(block, min(_MICROSECONDS / (40 * step), 2**22), True)
     block = 408 if on_cpu() else GROUPS * rows_within(2**19 // GROUPS, size)
     most = max(2**24 * min(1.0, (16 / size) ** 2), 2**20)  # a toy's cost grows as N²
     if model.stat is None:

@@ -172,7 +172,10 @@ def draw_block(
     if isinstance(data, System):
         values = (data.rows.design * mu[None, :, None]).sum(1)
         centred = centre(data.with_rows(values=values))
-        experiments, unit = CorrelatedExperiments(centred.system, tested, TOYS), centred.basis[-1, -1, 0]
+        experiments, unit = (
+            CorrelatedExperiments(centred.system, tested, TOYS),
+            centred.basis[-1, -1, 0],
+        )
         status = drawable(centred.status[0], centred.system.rows.doubt / 2)
     else:
         model, unit, status = standardise(

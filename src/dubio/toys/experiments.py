@@ -20,6 +20,7 @@ from dubio.model.solution import solve_at
 from dubio.model.system import System, covariance_of, held_at
 from dubio.model.terms import Terms, error_unit, make_terms
 from dubio.numerics.elementary import computed_once
+from dubio.numerics.matrices import correlate
 from dubio.numerics.precision import Array
 from dubio.toys.variates import draw
 
@@ -142,12 +143,7 @@ class CorrelatedExperiments:
         if ensemble != "cowan":
             quoted = truth * rows.variance_scale * jnp.ones_like(log_omega)
             truth = quoted * jnp.exp(-log_omega)
-        covariance = covariance_of(self.system, truth)
-        if covariance.ndim == 2:
-            values = jnp.sqrt(covariance) * normal
-        else:
-            factor = lax.linalg.cholesky(jnp.moveaxis(covariance, -1, 0), symmetrize_input=False)
-            values = (factor * normal.T[:, None]).sum(-1).T
+        values = correlate(covariance_of(self.system, truth), normal)
         return self.system.with_rows(values=jnp.where(rows.mask, values, 0.0), quoted=quoted)
 
     def prepared(self, toys: System) -> System:
