@@ -17,6 +17,7 @@ class Status(enum.IntEnum):
     UNRESOLVED = 4
     IMPRECISE = 5
     UNDEFINED = 6
+    TOO_MANY_MAXIMA = 7
 
     @property
     def explanation(self) -> str:
@@ -31,4 +32,5 @@ _EXPLANATIONS = {
     Status.UNRESOLVED: "rounding swamps the errors; subtract an offset, enable float64, or lower ε",
     Status.IMPRECISE: "the toys or draws ran out before the Monte Carlo error met its target",
     Status.UNDEFINED: "there are no more measurements than parameters, so nothing to test",
+    Status.TOO_MANY_MAXIMA: "the region holds over eight maxima; lower the level or ε",
 }

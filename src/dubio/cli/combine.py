@@ -25,6 +25,7 @@ def report_of(
     cl: float,
     doubt: str | None,
     seed: int,
+    toys: int | None,
     epsilons: str | None,
     correlations: str | None,
 ) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def report_of(
     pairs, apart, notes = _comparisons(data, model)
     sides = data.upper.total_errors, (data.lower or data.upper).total_errors
     variations = [varied.model() for _, varied in scan]
-    found = combination.combine(model, sides, apart, variations, cl, seed, cache.stored)
+    found = combination.combine(model, sides, apart, variations, cl, seed, toys, cache.stored)
     return {
         "methods": found.methods,
         "goodness_of_fit": found.goodness_of_fit,

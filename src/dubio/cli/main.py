@@ -31,6 +31,9 @@ def combine(
         typer.Option(metavar="total|syst", help="The errors to doubt. [default: syst, if given]"),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The seed of the toys.")] = 0,
+    toys: Annotated[
+        int | None, typer.Option(min=1, help="The most toys at one point. [default: by size]")
+    ] = None,
     scan_epsilon: Annotated[
         str | None, typer.Option(metavar="E,E,...", help="Repeat the headline at these ε.")
     ] = None,
@@ -44,7 +47,9 @@ def combine(
     from dubio.cli import commands
 
     scans = {"epsilons": scan_epsilon, "correlations": scan_correlation}
-    commands.combine(file, as_json, epsilon=epsilon, cl=cl, doubt=doubt, seed=seed, **scans)
+    commands.combine(
+        file, as_json, epsilon=epsilon, cl=cl, doubt=doubt, seed=seed, toys=toys, **scans
+    )
 
 
 @app.command()

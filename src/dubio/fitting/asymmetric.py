@@ -69,8 +69,7 @@ def _mixed(upper: Any, lower: Any, share: Array) -> Model:
         return np.where(up != 0, up, down)
 
     def source(up: Source, down: Source) -> Source:
-        shifts, correlation = mix(up.shifts, down.shifts), either(up.correlation, down.correlation)
-        return dataclasses.replace(up, shifts=shifts, correlation=correlation)
+        return dataclasses.replace(up, shifts=mix(up.shifts, down.shifts))
 
     if isinstance(upper, Independent):
         errors, stat = jax.tree.map(mix, (upper.errors, upper.stat), (lower.errors, lower.stat))

@@ -16,6 +16,7 @@ from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
 _MAX_STEPS = 200
+_RETREAT = 3.0
 _PATIENCE = 40  # steps before the tolerance widens, for a descent that has met the rounding
 
 
@@ -98,7 +99,7 @@ def _step(solution: Solution, lanes: _Lanes, tolerance: Array) -> tuple[_Lanes, 
     factor = -(step * change).sum(0) / (change * change).sum(0)
     factor = jnp.where(factor > -0.5, jnp.minimum(factor, 200.0), 2.0)  # the steps may be growing
     factor = jnp.minimum(factor, 1 / jnp.abs(move).max(0, initial=1e-30))
-    factor = computed_once(jnp.where(is_accepted & (lanes.age > 0), factor, 0.0))
+    factor = computed_once(jnp.where(is_accepted & (lanes.deviance < jnp.inf), factor, 0.0))
 
     allowed = jnp.maximum(tolerance * jnp.exp(jnp.maximum(lanes.age - _PATIENCE, 0) / 8), noise)
     is_settled = is_accepted & (jnp.abs(step).max(0, initial=0.0) <= jnp.minimum(allowed, 0.02))
@@ -107,5 +108,12 @@ def _step(solution: Solution, lanes: _Lanes, tolerance: Array) -> tuple[_Lanes, 
     )
     point = jnp.where(factor[None] == 0, updated, updated + factor[None] * move)
     deviance = jnp.where(is_accepted, deviance, lanes.deviance)
-    is_done = is_settled | (is_plain & ~is_sound) | (lanes.age >= _MAX_STEPS)
+    # A start that is inflated too far for V to be inverted is lowered, and tried again.
+    highest = lanes.point.max(0, keepdims=True, initial=0.0)
+    is_retried = ~is_sound & (deviance == jnp.inf) & (highest[0] > _RETREAT)
+    point, updated = (
+        jnp.where(is_retried[None], jnp.minimum(lanes.point, highest - _RETREAT), x)
+        for x in (point, updated)
+    )
+    is_done = is_settled | (is_plain & ~is_sound & ~is_retried) | (lanes.age >= _MAX_STEPS)
     return _Lanes(lanes.job, point, step, updated, deviance, lanes.age + 1), is_settled, is_done

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from dubio.errors import Status
-from dubio.fitting.scales import PRECISE, THOROUGH, best_solution, search
+from dubio.fitting.scales import PRECISE, THOROUGH, Effort, best_solution, search
 from dubio.fitting.search import local_minima, lowest, polish
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import data_of
@@ -44,9 +44,14 @@ def fit(model: Model) -> Fit:
     >>> round(float(fit(model).mu), 4)
     2.2279
     """
+    return fit_with(model, PRECISE)
+
+
+def fit_with(model: Model, effort: Effort) -> Fit:
+    """Do as `fit`, with this effort for a batch of correlated models."""
     (model,) = with_arguments(model)
     if isinstance(model, Correlated):
-        found = over_fits(_fit_system, system_of(model), model.batch_shape)
+        found = over_fits(_fit_system, system_of(model), model.batch_shape, effort=effort)
         return (
             found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
         )
@@ -83,10 +88,12 @@ def over_points(kernel: Kernel, model: Independent, *points: Array) -> Array:
     return over_batch(kernel, model.batch_shape, (model, *points), block=block, blocks_per_call=4)
 
 
-def over_fits(kernel: Kernel, system: System, batch: tuple[int, ...], arguments: Any = ()) -> Any:
+def over_fits(
+    kernel: Kernel, system: System, batch: tuple[int, ...], arguments: Any = (), **options: Any
+) -> Any:
     """Run a kernel on blocks of rows that are large enough to keep the search's lanes busy."""
     lanes = lane_count(system.rows.mask.shape[-1], system.rows.rank.shape[-1])
-    return over_systems(kernel, system, batch, arguments, block=3 * lanes)
+    return over_systems(kernel, system, batch, arguments, block=3 * lanes, **options)
 
 
 def best_fit(standard: Standardised, minima: Array) -> Fit:
@@ -98,9 +105,9 @@ def best_fit(standard: Standardised, minima: Array) -> Fit:
     return Fit(mu, deviance(terms, mu), downgrade(status, is_settled, Status.STEP_LIMIT))
 
 
-def fit_system(system: System, status: Array) -> tuple[Solution, Array]:
+def fit_system(system: System, status: Array, effort: Effort = PRECISE) -> tuple[Solution, Array]:
     """Return the best solution of a centred system. A single dataset can afford every start."""
-    effort = THOROUGH if system.rows.values.shape[-1] == 1 else PRECISE
+    effort = THOROUGH if system.rows.values.shape[-1] == 1 else effort
     return best_solution(system, search(system, effort), status)
 
 
@@ -128,9 +135,9 @@ def _ratio(model: Independent, mu: Array, best: Array) -> Array:
     return floored(Profile(standard.terms, best / standard.unit).at(mu / standard.unit))
 
 
-def _fit_system(system: System) -> Fit:
+def _fit_system(system: System, effort: Effort) -> Fit:
     centred = centre(system)
-    solution, status = fit_system(centred.system, centred.status)
+    solution, status = fit_system(centred.system, centred.status, effort)
     numbers = centred.to_mu(solution.beta).T, floored(solution.deviance)
     return Fit(*nan_unless_converged(status, numbers), status)
 

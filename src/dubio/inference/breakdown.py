@@ -1,15 +1,18 @@
 """What each measurement and each source contributes to the best fit."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from dubio.fitting.fit import fit, fit_system, over_fits, over_points
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Independent, Model, predicted, with_arguments
 from dubio.model.likelihood import bias, weight
-from dubio.model.sources import product
+from dubio.model.sources import aligned, joined, product, stacked
 from dubio.model.status import HasStatus, nan_unless_converged
 from dubio.model.system import System, centre, system_of
 from dubio.model.terms import standardise
@@ -42,6 +45,11 @@ def breakdown(model: Model) -> Breakdown:
     [0.8, 0.2]
     """
     (model,) = with_arguments(model)
+    return by_source(model, stacked_breakdown(model))
+
+
+def stacked_breakdown(model: Model) -> Breakdown:
+    """Return a breakdown whose impacts and inflations are each one array, along its last axis."""
     if isinstance(model, Correlated):
         found = over_fits(_solve_system, system_of(model), model.batch_shape)
         return evaluate(_of_sources, model, *found)
@@ -49,19 +57,35 @@ def breakdown(model: Model) -> Breakdown:
     return over_points(_of_independent, model, best.mu, best.status)
 
 
+def by_source(model: Model, found: Any) -> Breakdown:
+    """Name the stacked parts. Outside a compiled program, that costs nothing."""
+    if isinstance(model, Independent):
+        names = ["error"] if model.stat is None else ["stat", "syst"]
+        inflation = {names[-1]: found.error_inflation}
+    else:
+        names = ["known"] * (model.known_covariance is not None)
+        names += [x.name for x in sorted(model.sources, key=lambda x: x.per_measurement)]
+        inflation, first = {}, 0
+        for source in model.doubted:
+            own = slice(first, first + model.size) if source.per_measurement else first
+            inflation[source.name] = found.error_inflation[..., own][()]
+            first += source.rank.shape[-1]
+    impacts = {name: found.impacts[..., index][()] for index, name in enumerate(names)}
+    return dataclasses.replace(found, impacts=impacts, error_inflation=inflation)
+
+
 def _of_independent(model: Independent, mu: Array, status: Array) -> Breakdown:
     standard = standardise(model)
     terms, is_doubted = standard.terms, model.mask & (model.errors > 0)
     own = weight(terms, bias(terms, terms.values - (mu / standard.unit)[None])).T
     doubted = jnp.where(is_doubted, 1 / jnp.where(is_doubted, own, 1.0), 0.0)
-    name, variances = "error", {"error": doubted}
-    if model.stat is not None:
-        name, variances = "syst", {"stat": standard.model.stat**2, "syst": doubted}  # type: ignore[operator]
-    weights = jnp.where(model.mask, 1 / sum(variances.values()), 0.0)
+    stat = standard.model.stat
+    variances = jnp.stack([doubted] if stat is None else [stat**2, doubted], -1)
+    weights = jnp.where(model.mask, 1 / variances.sum(-1), 0.0)
     weights /= weights.sum(-1, keepdims=True)
-    shares = {key: (weights**2 * x).sum(-1) for key, x in variances.items()}
+    shares = (weights[..., None] ** 2 * variances).sum(-2)
     inflation = jnp.sqrt(doubted) / jnp.where(is_doubted, standard.model.errors, jnp.nan)
-    return _assembled(model, mu, weights, shares, standard.unit, {name: inflation}, status)
+    return _assembled(model, mu, weights, shares, standard.unit, inflation, status)
 
 
 def _solve_system(system: System) -> tuple[Array, ...]:
@@ -78,50 +102,43 @@ def _of_sources(
 ) -> Breakdown:
     weights = jnp.where(*jnp.broadcast_arrays(model.mask[..., None, :], weights, 0.0))
 
-    def share(matrix: Array) -> Array:
-        return jnp.einsum(
-            "...pi,...ij,...pj->...p",
-            weights,
-            jnp.broadcast_to(matrix, (*status.shape, *matrix.shape[-2:])),
-            weights,
-        )
+    def shares_of(matrices: Array) -> Array:
+        """Return wᵀUw for each of the matrices (..., S, N, N), as (..., P, S)."""
+        matrices = lax.broadcast_to_rank(matrices, weights.ndim + 1)
+        return jnp.einsum("...pi,...sij,...pj->...ps", weights, matrices, weights)
 
-    shares = {} if model.known_covariance is None else {"known": share(model.known_covariance)}
-    fitted, first, inflation = {}, 0, {}
-    for source in model.doubted:
-        fitted[source.name] = factors[..., first : (first := first + source.rank.shape[-1])]
-        own = jnp.sqrt(
-            jnp.where(*jnp.broadcast_arrays(source.rank > 0, fitted[source.name], jnp.nan))
+    ends = np.cumsum([source.rank.shape[-1] for source in model.doubted], dtype=int)
+    fitted = dict(zip((x.name for x in model.doubted), jnp.split(factors, ends, -1), strict=False))
+    shared = [source for source in model.sources if not source.per_measurement]
+    quoted = joined([source.quoted_scale for source in shared], -1, (0,))
+    scales = product(quoted, joined([fitted.get(x.name, np.ones(1)) for x in shared], -1, (0,)))
+    shares = [product(shares_of(stacked(shared, model.size)), scales[..., None, :])]
+    if model.known_covariance is not None:
+        shares.insert(0, shares_of(model.known_covariance[..., None, :, :]))
+    for source in (source for source in model.sources if source.per_measurement):
+        variances = product(
+            source.unit_covariance, source.quoted_scale, fitted.get(source.name, 1.0)
         )
-        inflation[source.name] = own if source.per_measurement else own[..., 0]
-    for source in model.sources:
-        scale = product(source.quoted_scale, fitted.get(source.name, 1.0))[..., None, :]
-        if source.per_measurement:
-            shares[source.name] = product(
-                weights**2, scale, source.unit_covariance[..., None, :]
-            ).sum(-1)
-        else:
-            shares[source.name] = product(share(source.unit_covariance), scale[..., 0])
+        shares.append(product(weights**2, variances[..., None, :]).sum(-1, keepdims=True))
+    parts = jnp.concatenate(shares, -1)
     if not model.parameter_shape:
-        mu, weights, shares = (
-            mu[..., 0],
-            weights[..., 0, :],
-            {k: x[..., 0] for k, x in shares.items()},
-        )
-    return _assembled(model, mu, weights, shares, jnp.ones_like(mu), inflation, status)
+        mu, weights, parts = mu[..., 0], weights[..., 0, :], parts[..., 0, :]
+    ranks = joined([source.rank for source in model.doubted], -1, (0,))
+    inflation = jnp.sqrt(jnp.where(*aligned(ranks > 0, factors, jnp.nan)))
+    return _assembled(model, mu, weights, parts, jnp.ones_like(mu), inflation, status)
 
 
 def _assembled(
     model: Model,
     mu: Array,
     weights: Array,
-    shares: dict[str, Array],
+    shares: Array,
     unit: Array,
-    inflation: dict[str, Array],
+    inflation: Array,
     status: Array,
 ) -> Breakdown:
     pulls = product(model.values - predicted(model, mu), 1 / model.total_errors)
-    pulls = jnp.where(*jnp.broadcast_arrays(model.mask, pulls, jnp.nan))
-    impacts = {name: unit * jnp.sign(x) * jnp.sqrt(jnp.abs(x)) for name, x in shares.items()}
-    numbers = mu, weights, pulls, impacts, unit * jnp.sqrt(sum(shares.values())), inflation
+    pulls = jnp.where(*aligned(model.mask, pulls, jnp.nan))
+    impacts = unit[..., None] * jnp.sign(shares) * jnp.sqrt(jnp.abs(shares))
+    numbers = mu, weights, pulls, impacts, unit * jnp.sqrt(shares.sum(-1)), inflation
     return Breakdown(*nan_unless_converged(status, numbers), status)

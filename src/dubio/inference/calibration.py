@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
     knots: Array
     thresholds: Array
     points: Array  # between these, q crosses the threshold once at most
-    surplus: Array  # q above the threshold, at those points
+    ratios: Array  # q at those points
     error: Array  # the largest Monte Carlo error of an end
     is_precise: Array
 
@@ -124,9 +124,7 @@ def calibrate(
         is_unfinished, improve, (_Knots(zeros, zeros + ceiling, zeros), first)
     )
     thresholds = jnp.where(jnp.isfinite(state.high).all(), (state.low + state.high) / 2, jnp.nan)
-    return Calibration(
-        knots, thresholds, points, ratios - at_points(thresholds), error, error <= target
-    )
+    return Calibration(knots, thresholds, points, ratios, error, error <= target)
 
 
 def _possible_jumps(points: Array, surplus: Array, is_close: Array) -> Array:

@@ -5,7 +5,7 @@ The work is cut into a few jobs, each one compiled program that takes models and
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -16,16 +16,17 @@ import numpy as np
 from dubio.bayes.posterior import summarise
 from dubio.errors import InputError, Status
 from dubio.fitting.averages import least_squares, pdg_average, weighted_mean
-from dubio.fitting.fit import fit
-from dubio.inference.breakdown import breakdown
-from dubio.inference.interval import Interval, analytic_interval, interval, require_calibratable
+from dubio.fitting.fit import fit_with
+from dubio.fitting.scales import PROFILE
+from dubio.inference.breakdown import Breakdown, by_source, stacked_breakdown
+from dubio.inference.interval import Interval, every_interval, require_calibratable
 from dubio.inference.significance import Significance, goodness_of_fit, tension
 from dubio.inference.thresholds import wilks_threshold
 from dubio.model.checks import require_probability
-from dubio.model.correlated import Correlated
+from dubio.model.correlated import Correlated, dense_least_squares
 from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import Independent, Model
-from dubio.model.variations import leave_one_out, with_total_doubted
+from dubio.model.independent import Independent, Model, independent
+from dubio.model.variations import leave_one_out, linked_sets, with_total_doubted
 from dubio.numerics.batching import core_count
 from dubio.numerics.precision import Array, float64_scope
 from dubio.toys.budgets import budget_of
@@ -46,13 +47,20 @@ class Combination(NamedTuple):
     variations: list[Result]  # the headline for each
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Limit:
+    toys: int | None
+
+
 def combine(
     model: Model,
-    sides: tuple[Array, Array],
+    sides: Sequence[Array],
     apart: list[Correlated],
     variations: list[Model],
     cl: float,
     seed: int,
+    toys: int | None,
     jit: Jit,
 ) -> Combination:
     """`sides` are the total errors up and down. Each batch in `apart` is from `separated`."""
@@ -60,33 +68,51 @@ def combine(
     for each in (model, *variations):
         require_calibratable(each, np.asarray(cl))
     settings, generic = (np.float64(cl), np.int64(seed)), _generic(model)
-    total = _generic(with_total_doubted(model, ErrorOnError.dagostini()))
+    total = _generic(_for_dagostini(model))
     sides = tuple(np.pad(x, (0, generic.size - model.size), "edge") for x in sides)
-
-    def main_job(model: Model) -> tuple[Any, ...]:
-        padded = _generic(model)
-        return _frequentist_job, padded, leave_one_out(padded), sides
 
     def run(job: tuple[Any, ...]) -> Any:
         with float64_scope():
             return jax.device_get(jit(job[0])(*settings, *job[1:]))
 
     jobs = [
-        main_job(model),
-        (_posteriors, generic, total),
-        *((_tensions, _generic(x)) for x in apart),
+        (_intervals, generic, _Limit(toys)),
+        (_others, generic, total, leave_one_out(generic), sides, _Limit(toys)),
+        *((_tensions, _generic(x), _Limit(toys)) for x in apart),
     ]
-    with ThreadPoolExecutor(min(max(core_count(), 2), 4)) as pool:
-        (found, fitness, parts), posteriors, *tensions = pool.map(run, jobs)
-        varied = [x[0]["cowan"] for x in pool.map(run, map(main_job, variations))]
-    found |= posteriors
+    with ThreadPoolExecutor(max(core_count(), 2)) as pool:
+        found, (others, fitness, parts, without), *tensions = pool.map(run, jobs)
+        scan = [(_intervals, _generic(x), _Limit(toys)) for x in variations]
+        varied = [methods["cowan"] for methods in pool.map(run, scan)]
+    found |= others
+    if isinstance(model, Correlated):  # it would be that of the pooled measurements
+        del found["dagostini"]["log_evidence"]
     return Combination(
         {name: _finished(name, found[name], model) for name in _METHODS},
         _plain(fitness, model),
-        _plain(parts, model),
+        _plain(vars(by_source(generic, Breakdown(**parts))) | {"leave_one_out": without}, model),
         [_plain(_row(x, i), model) for x in tensions for i in range(len(x["status"]))],
         [_finished("cowan", x, model) for x in varied],
     )
+
+
+def _for_dagostini(model: Model) -> Model:
+    """Return the model with his law on the total errors.
+
+    For one parameter, n linked measurements have the likelihood of their least-squares mean with
+    k + (n − 1)/2 and λ + χ²/2. Pooling them so lets quadrature replace sampling.
+    """
+    law = ErrorOnError.dagostini()
+    if isinstance(model, Independent) or model.parameter_shape:
+        return with_total_doubted(model, law)
+    covariance, pooled = model.covariance, []
+    for members in linked_sets(covariance):
+        mean, error, chi_squared = dense_least_squares(model, covariance, members)
+        pooled.append(
+            (*mean, *error, law.shape + (len(members) - 1) / 2, law.rate + chi_squared / 2)
+        )
+    means, errors, shapes, rates = np.transpose(pooled)
+    return independent(means, errors, ErrorOnError(shapes, rates))
 
 
 def _generic(model: Model) -> Any:
@@ -105,21 +131,39 @@ def _generic(model: Model) -> Any:
     return dataclasses.replace(padded, eoe=law, mask=np.pad(model.mask, extra))
 
 
-def _frequentist_job(
-    cl: Array, seed: Array, model: Model, others: Model, sides: tuple[Array, Array]
-) -> tuple[dict[str, Result], Result, Result]:
-    """These share most of their kernels, which one program compiles only once."""
-    found = interval(model, cl, key=seed)
-    headline = _frequentist(found) | {"monte_carlo_error": found.monte_carlo_error}
-    parts = vars(breakdown(model)) | {"leave_one_out": fit(others).mu}
-    methods = {"cowan": headline} | _analytic(cl, model, sides)
-    return methods, _tested(goodness_of_fit, model, seed), parts
+def _intervals(cl: Array, seed: Array, model: Model, limit: _Limit) -> dict[str, Result]:
+    found = every_interval(model, cl, seed, limit.toys)
+    methods = dict(zip(("cowan", "bartlett", "wilks"), map(_frequentist, found), strict=True))
+    methods["cowan"]["monte_carlo_error"] = found[0].monte_carlo_error
+    return methods
+
+
+def _others(
+    cl: Array,
+    seed: Array,
+    model: Model,
+    total: Model,
+    fewer: Model,
+    sides: Sequence[Array],
+    limit: _Limit,
+) -> tuple[dict[str, Result], Result, Result, Array]:
+    """These share many kernels, which one program compiles only once."""
+    return (
+        _posteriors(cl, seed, model, total) | _averages(cl, model, sides),
+        _tested(goodness_of_fit, model, seed, limit),
+        dict(vars(stacked_breakdown(model))),
+        fit_with(fewer, PROFILE).mu,
+    )
 
 
 def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str, Result]:
+    is_correlated = isinstance(model, Correlated)
+
     def summary(model: Model) -> Result:
         levels = (1 - cl) / 2, 0.5, (1 + cl) / 2
         moments, (lower, median, upper) = summarise(model, *levels, key=seed)
+        if is_correlated:
+            del moments["error_inflation"]  # the sources have their fitted ones
         return {"value": median, "lower": lower, "upper": upper} | moments
 
     if isinstance(model, Correlated) or model.stat is not None:
@@ -129,8 +173,7 @@ def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str,
     return {"bayesian": _row(both, 0), "dagostini": _row(both, 1)}
 
 
-def _analytic(cl: Array, model: Model, sides: tuple[Array, Array]) -> dict[str, Result]:
-    both = _frequentist(analytic_interval(model, cl, np.array([True, False])))
+def _averages(cl: Array, model: Model, sides: Sequence[Array]) -> dict[str, Result]:
     if isinstance(model, Independent):
         plain = weighted_mean(model.values, model.total_errors, mask=model.mask)
         pdg = pdg_average(model.values, *sides, mask=model.mask)
@@ -138,24 +181,31 @@ def _analytic(cl: Array, model: Model, sides: tuple[Array, Array]) -> dict[str, 
         scaled |= {"scale_factor": pdg.scale_factor, "within_cut": pdg.within_cut.astype(int)}
     else:  # the cut has no meaning among correlated values
         plain = least_squares(model)
-        scaled = _gaussian(plain, *[plain.error * plain.scale_factor] * 2, cl)
+        error = plain.error * plain.scale_factor
+        scaled = _gaussian(plain, error, error, cl)
         scaled |= {"scale_factor": plain.scale_factor, "within_cut": model.mask.sum()}
     unscaled = _gaussian(plain, plain.error, plain.error, cl) | {"chi_squared": plain.chi_squared}
     return {
-        "bartlett": _row(both, 0),
-        "wilks": _row(both, 1),
         "pdg": scaled,
         "weighted_mean": unscaled,
     }
 
 
-def _tensions(_: Array, seed: Array, apart: Correlated) -> Result:
-    return _tested(tension, apart, seed, prediction=0.0, parameter=apart.parameter_shape[0] - 1)
+def _tensions(_: Array, seed: Array, apart: Correlated, limit: _Limit) -> Result:
+    return _tested(
+        tension, apart, seed, limit, prediction=0.0, parameter=apart.parameter_shape[0] - 1
+    )
 
 
-def _tested(test: Callable[..., Significance], model: Model, seed: Array, **options: Any) -> Result:
-    toys = max(int(budget_of(model).most * _TEST_SHARE), 2 * budget_of(model).block)
-    return dict(vars(test(model, key=seed, toys=toys, **options)))
+def _tested(
+    test: Callable[..., Significance], model: Model, seed: Array, limit: _Limit, **options: Any
+) -> Result:
+    """A large model's few toys would not be worth their compiling, unless more are asked for."""
+    budget = budget_of(model)
+    method = "bartlett" if budget.is_large and limit.toys is None else "toys"
+    toys = limit.toys or int(budget.most * _TEST_SHARE)
+    found = test(model, method=method, key=seed, toys=toys, **options)
+    return vars(found) | {"by_toys": jnp.full(found.status.shape, method == "toys")}
 
 
 def _row(result: Result, index: int) -> Result:

@@ -177,6 +177,7 @@ def _assembled(
 ) -> Contour:
     assert dataset.modes is not None
     is_inside = dataset.modes.exists & (dataset.modes.deviances - dataset.least < thresholds.max(1))
+    status = dataset.with_every_mode(status, lambda _: thresholds.max())
     pieces = dataset.offset[None, None] + jnp.einsum("ij,jmr->mri", dataset.basis, outlines)
     status = downgrade(
         status, (jnp.isfinite(pieces).all((1, 2)) | ~is_inside).all(), Status.NOT_FINITE

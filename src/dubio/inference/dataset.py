@@ -1,11 +1,14 @@
 """What intervals and tests need to know of one dataset, whichever kind its model is."""
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from dubio.errors import Status
 from dubio.fitting.landmarks import Landmarks, survey
 from dubio.fitting.profile import CorrelatedProfile, Modes, distinct_modes
 from dubio.fitting.scales import ROUGH, THOROUGH, best_solution, search
@@ -13,6 +16,7 @@ from dubio.inference.thresholds import correlated_bartlett, independent_bartlett
 from dubio.model.datasets import Data
 from dubio.model.independent import Independent
 from dubio.model.likelihood import Profile
+from dubio.model.status import downgrade
 from dubio.model.system import System, centre, held_at
 from dubio.model.terms import standardise
 from dubio.numerics.precision import Array
@@ -32,6 +36,7 @@ class Dataset(NamedTuple):
     profile: Profile | CorrelatedProfile
     landmarks: Landmarks  # along the last parameter
     modes: Modes | None
+    spare_mode: Modes | None  # the lowest of those left out
     experiments: Experiments
     best: Array  # (m,)
     least: Array  # the deviance there
@@ -45,6 +50,14 @@ class Dataset(NamedTuple):
 
     def in_user_units(self, last: Array) -> Array:
         return self.offset[-1] + self.basis[-1, -1] * last
+
+    def with_every_mode(self, status: Array, threshold: Callable[[Array], Array]) -> Array:
+        """Record a failure if a mode that is no landmark lies below `threshold(its place)`."""
+        if self.spare_mode is None:
+            return status
+        spare = self.spare_mode
+        is_inside = spare.exists & (spare.deviances - self.least < threshold(spare.places[-1]))
+        return downgrade(status, ~is_inside, Status.TOO_MANY_MAXIMA)
 
     def ceiling(self, cl: Array) -> Array:
         """Return a bound on the threshold.
@@ -85,6 +98,7 @@ def _independent(model: Independent) -> Dataset:
         Profile(standard.terms, best.mu),
         landmarks,
         None,
+        None,
         IndependentExperiments(standard.model),
         best.mu[None],
         best.deviance,
@@ -103,7 +117,8 @@ def _correlated(system: System, tested: int) -> Dataset:
     system, rows = centred.system, centred.system.rows
     minima = search(system, THOROUGH)
     best, status = best_solution(system, minima, centred.status)
-    modes = distinct_modes(system, minima, tested, CORRELATED_MODES)
+    found = distinct_modes(system, minima, tested, CORRELATED_MODES + 1)
+    modes, spare = (jax.tree.map(operator.itemgetter((..., x)), found) for x in (slice(-1), -1))
     order = jnp.argsort(modes.places[-1])
     factor, excess = correlated_bartlett(best, tested)
     freedom = rows.mask.sum() - rows.design.shape[1]
@@ -112,6 +127,7 @@ def _correlated(system: System, tested: int) -> Dataset:
         CorrelatedProfile(system, best.deviance, lax.stop_gradient(jnp.log(best.scales))),
         Landmarks(modes.places[-1, order], jnp.sqrt(modes.covariances[-1, -1, order])),
         modes,
+        spare,
         CorrelatedExperiments(system, tested, ROUGH),
         best.beta[-tested:, 0],
         best.deviance[0],

@@ -1,6 +1,7 @@
 """Confidence intervals: all μ whose likelihood ratio is below a threshold."""
 
 import dataclasses
+import operator
 from typing import Any
 
 import jax
@@ -22,10 +23,11 @@ from dubio.numerics.batching import Kernel, on_cpu, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root
 from dubio.toys.budgets import Budget, budget_of
-from dubio.toys.ensembles import drawable, require_drawable
+from dubio.toys.ensembles import checked_count, drawable, require_drawable
 from dubio.toys.variates import key_words
 
 METHODS = ("toys", "bartlett", "wilks")
+PRECISION = 0.01
 MAX_CALIBRATED_SIZE = 500
 CALIBRATED_LEVELS = (0.1, 0.99995)  # to just beyond four standard deviations
 LEVELS_REMEDY = "toys calibrate levels from {} to {}".format(*CALIBRATED_LEVELS)
@@ -49,13 +51,15 @@ def interval(
     *,
     parameters: Any = None,
     key: Any = 0,
-    precision: Any = 0.01,
+    precision: Any = PRECISION,
     double_bootstrap: bool = True,
+    toys: int | None = None,
 ) -> Interval:
     """Return the confidence interval at the level `cl`, for each row of the batch.
 
     "toys" calibrates the threshold on q at each μ, in Cowan's ensemble, until the Monte Carlo error
-    of every end is below `precision` times the half-width. "wilks" takes it from χ², and "bartlett"
+    of every end is below `precision` times the half-width, or a point has had the most `toys`
+    that the model's size allows. "wilks" takes it from χ², and "bartlett"
     corrects that to order ε²; both are far cheaper, and under-cover as ε grows.
 
     With a design matrix, each of the `parameters` (by default all) gets its profile interval, along
@@ -70,7 +74,7 @@ def interval(
     if method != "toys":
         return analytic_interval(model, cl, method == "bartlett", parameters)
     levels = 2 if double_bootstrap else 1
-    return calibrated_interval(model, cl, key_words(key), precision, levels, parameters)
+    return calibrated_interval(model, cl, key_words(key), precision, levels, parameters, toys)
 
 
 def checked_settings(model: Model, cl: Any, method: str, precision: Any) -> tuple[Array, Array]:
@@ -97,18 +101,43 @@ def analytic_interval(model: Model, cl: Any, is_corrected: Any, parameters: Any 
 
 
 def calibrated_interval(
-    model: Model, cl: Any, words: Array, precision: Any, levels: int, parameters: Any = None
+    model: Model,
+    cl: Any,
+    words: Array,
+    precision: Any,
+    levels: int,
+    parameters: Any = None,
+    toys: int | None = None,
 ) -> Interval:
     """Return the interval calibrated by toys, where each row may have seed words of its own."""
     model, cl, precision = with_arguments(model, cl=cl, precision=precision)
     arguments = [cl, precision, namespace(words).broadcast_to(words, (*cl.shape, 2))]
-    options = {"levels": levels, "budget": budget_of(model)}
+    options = {"levels": levels, "budget": budget_for(model, toys)}
     return _each_parameter(_calibrated, model, parameters, arguments, **options)
+
+
+def every_interval(
+    model: Model, cl: Array, key: Any, toys: int | None
+) -> tuple[Interval, Interval, Interval]:
+    """Return the default interval by each of the `METHODS`, from one scan of the likelihood."""
+    model, cl, precision = with_arguments(model, cl=cl, precision=PRECISION)
+    arguments = [cl, precision, jnp.broadcast_to(key_words(key), (*cl.shape, 2))]
+    options = {
+        "levels": 2,
+        "budget": budget_for(model, toys, is_hurried=True),
+        "with_analytic": True,
+    }
+    return _each_parameter(_calibrated, model, None, arguments, **options)
+
+
+def budget_for(model: Model, toys: int | None, is_hurried: bool = False) -> Budget:
+    budget = budget_of(model, is_hurried)
+    return budget if toys is None else budget._replace(most=float(checked_count("toys", toys, 1)))
 
 
 def _each_parameter(
     kernel: Kernel, model: Model, parameters: Any, arguments: list[Array], **options: Any
-) -> Interval:
+) -> Any:
     batch, indices = model.batch_shape, checked_parameters(model, parameters)
     if not model.parameter_shape or (parameters is not None and np.ndim(parameters) == 0):
         return over_datasets(kernel, data_of(model, indices)[0], batch, tuple(arguments), **options)
@@ -129,7 +158,7 @@ def require_calibratable(model: Model, cl: Array) -> None:
         raise InputError(
             f"there are {model.size} measurements; toys calibrate {MAX_CALIBRATED_SIZE} at most"
         )
-    tail = PILOT_TAIL / (32 * budget_of(model).most)
+    tail = PILOT_TAIL / (4 * budget_of(model).most)
     remedy = f"toys calibrate a model of this size up to a level of {1 - tail:.6g}"
     require("cl", cl, 1 - cl >= tail, remedy)
 
@@ -146,7 +175,7 @@ def analytic_threshold(dataset: Dataset, cl: Array, is_corrected: Array) -> tupl
     """Return the threshold, and the status with the level checked."""
     is_level = (cl > 0) & (cl < 1)
     threshold = wilks_threshold(jnp.where(is_level, cl, 0.5), len(dataset.best))
-    threshold *= jnp.where(is_corrected, dataset.bartlett_factor, 1.0)
+    threshold = threshold * jnp.where(is_corrected, dataset.bartlett_factor, 1.0)
     return threshold, downgrade(dataset.status, is_level, Status.INVALID_INPUT)
 
 
@@ -168,6 +197,7 @@ def ready_for_toys(
 def _analytic(data: Data, cl: Array, is_corrected: Array) -> Interval:
     dataset = analyse(data)
     threshold, status = analytic_threshold(dataset, cl, is_corrected)
+    status = dataset.with_every_mode(status, lambda _: threshold)
     problem, landmarks = (dataset.profile, threshold), dataset.landmarks
     profile, level = lax.stop_gradient(problem)
     points = turning_points(profile, landmarks, reach_to(profile, landmarks, level))
@@ -191,20 +221,43 @@ def _refuse_derivative(primals: Any, tangents: Any) -> Any:
 
 
 def _calibrated(
-    data: Data, cl: Array, precision: Array, words: Array, levels: int, budget: Budget
-) -> Interval:
+    data: Data,
+    cl: Array,
+    precision: Array,
+    words: Array,
+    levels: int,
+    budget: Budget,
+    with_analytic: bool = False,
+) -> Any:
     dataset, cl, precision = ready_for_toys(data, cl, precision)
     found = calibrate(dataset, cl, words, precision, levels, budget)
-    ends, count = crossings(
-        lambda mu: dataset.profile.at(mu) - jnp.interp(mu, found.knots, found.thresholds),
-        found.points,
-        _piece_count(data),
-        found.surplus,
-    )
-    result = _assembled(dataset, ends, count, found.error, dataset.status)
-    return dataclasses.replace(
-        result, status=downgrade(result.status, found.is_precise, Status.IMPRECISE)
-    )
+
+    def below(thresholds: Array, error: Array) -> Interval:
+        def threshold(mu: Array) -> Array:
+            return jnp.interp(mu, found.knots, thresholds)
+
+        known = found.ratios - threshold(found.points)
+        ends, count = crossings(
+            lambda mu: dataset.profile.at(mu) - threshold(mu),
+            found.points,
+            _piece_count(data),
+            known,
+        )
+        status = dataset.with_every_mode(dataset.status, threshold)
+        return _assembled(dataset, ends, count, error, status)
+
+    thresholds, errors = found.thresholds[None], found.error[None]
+    if with_analytic:
+        analytic, _ = analytic_threshold(dataset, cl, jnp.array([True, False]))
+        thresholds = jnp.concatenate(
+            [thresholds, jnp.repeat(analytic[:, None], len(found.knots), 1)]
+        )
+        errors = jnp.pad(errors, (0, 2))
+    stacked = lax.map(lambda row: below(*row), (thresholds, errors))
+    result, *others = (jax.tree.map(operator.itemgetter(i), stacked) for i in range(len(errors)))
+    status = downgrade(result.status, found.is_precise, Status.IMPRECISE)
+    result = dataclasses.replace(result, status=status)
+    return (result, *others) if with_analytic else result
 
 
 def _piece_count(data: Data) -> int:

@@ -11,7 +11,7 @@ from jax.scipy.special import gammaincc, ndtri
 
 from dubio.errors import InputError, Status
 from dubio.inference.dataset import Dataset, analyse
-from dubio.inference.interval import METHODS, ready_for_toys, require_precision
+from dubio.inference.interval import METHODS, budget_for, ready_for_toys, require_precision
 from dubio.inference.laws import toy_p_value
 from dubio.model.checks import require, require_choice, require_law
 from dubio.model.datasets import Data, data_of, over_datasets
@@ -26,14 +26,14 @@ from dubio.model.status import HasStatus, downgrade, nan_unless_converged
 from dubio.model.variations import selected, separated, with_measurement
 from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 from dubio.toys.budgets import Budget, budget_of
-from dubio.toys.ensembles import checked_count, require_drawable
+from dubio.toys.ensembles import require_drawable
 from dubio.toys.variates import key_words
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Significance(HasStatus):
-    statistic: Array  # the least Q or a ratio q; Bartlett's method has already corrected it
+    statistic: Array  # the least Q or a ratio q; Bartlett's method has corrected it
     freedom: Array
     p_value: Array
     p_value_error: Array  # from the toys; if none reached the statistic, it equals the p-value
@@ -147,7 +147,7 @@ def _test(model: Model, point: Any, parameter: Any, settings: _Settings) -> Sign
         return over_datasets(_analytic, data, batch, (place,), block=16, **options)
     require_drawable(model)
     budget = budget_of(model)
-    toys = budget.most if settings.toys is None else checked_count("toys", settings.toys, 1)
+    toys = budget_for(model, settings.toys).most
     precision, words = require_precision(settings.precision), key_words(settings.key)
     arguments = with_arguments(model, precision=precision, toys=toys)[1:]
     return over_datasets(

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from dubio.errors import InputError
 from dubio.io.contents import Contents, Quoted, QuotedSource
@@ -12,7 +11,7 @@ from dubio.model.correlated import correlated
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Model, independent
 from dubio.model.sources import Source
-from dubio.model.variations import with_total_doubted
+from dubio.model.variations import linked_sets, with_total_doubted
 from dubio.numerics.precision import as_floats
 
 Epsilon = float | list[float] | dict[str, float | list[float]]
@@ -79,16 +78,16 @@ def _own_sources(contents: Contents, kind: str, side: int) -> list[QuotedSource]
     has_error = errors.any(0)
     epsilons = np.array([row.epsilon for row in contents.rows])
     matrix = contents.correlations.get(kind, np.eye(has_error.size))
-    links = (matrix != 0) & np.outer(has_error, has_error)
-    _, sets = connected_components(links, directed=False)
-    is_alone = np.bincount(sets)[sets] == 1
+    linked = [x for x in linked_sets(matrix * np.outer(has_error, has_error)) if len(x) > 1]
+    members = [np.isin(range(has_error.size), x) for x in linked]
+    is_alone = ~np.any(members, 0)
     sources = []
     if (is_own := is_alone & has_error).any():
         shared = _shared_or_each(epsilons[is_own])
         epsilon = epsilons * is_own if shared.ndim else shared
         shifts = errors[side] * is_own
         sources.append(QuotedSource(kind, shifts, "none", epsilon, per_measurement=True))
-    for is_member in (sets == linked for linked in np.unique(sets[~is_alone])):
+    for is_member in members:
         rows = [contents.rows[i] for i in np.flatnonzero(is_member)]
         name = _set_name(kind, rows)
         if len({row.epsilon for row in rows}) > 1:

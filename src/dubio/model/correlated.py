@@ -16,11 +16,13 @@ from dubio.model.sources import (
     component,
     eigenvalues,
     ever_used,
+    joined,
     product,
     repaired,
     require_entries,
     restricted,
     rounding_of,
+    stacked,
     static,
     symmetrised,
     total,
@@ -78,8 +80,17 @@ class Correlated:
     @property
     def total_errors(self) -> Array:
         known = self.known_covariance
-        parts = [product(source.shifts**2, source.quoted_scale) for source in self.sources]
-        return total(0.0 if known is None else known.diagonal(0, -2, -1), *parts) ** 0.5
+        own = [x for x in self.sources if x.per_measurement]
+        shared = [x for x in self.sources if not x.per_measurement]
+        scales = joined([x.quoted_scale for x in shared], -1, (0,))[..., None]
+        return (
+            total(
+                0.0 if known is None else known.diagonal(0, -2, -1),
+                product(stacked(shared, self.size).diagonal(0, -2, -1), scales).sum(-2),
+                *(product(x.unit_covariance, x.quoted_scale) for x in own),
+            )
+            ** 0.5
+        )
 
     def broadcast_to(self, batch: tuple[int, ...]) -> Self:
         values = namespace(self.values).broadcast_to(self.values, (*batch, self.size))
@@ -255,7 +266,7 @@ def _why_impossible(
     shares = [direction @ summed(None, [source], len(labels)) @ direction for source in sources]
     if min(shares, default=0) < -rounding_of(covariance):
         culprit = sources[np.argmin(shares)]
-        least = eigenvalues(restricted(culprit.correlation, mask, 1.0))[0]
+        least = eigenvalues(restricted(culprit.correlation, mask & (culprit.shifts != 0), 1.0))[0]
         return (
             f"source {culprit.name!r} has impossible correlations: their matrix has the eigenvalue "
             f"{least:.3g}, and the total covariance is not positive definite; check them"
@@ -282,12 +293,17 @@ def _repair_notes(model: Correlated, given: list[Component]) -> list[str]:
     changed = [old for old, new in pairs if old is not new and not is_traced(new)]
     if not changed:
         return []
-    listed = ", ".join(f"{x.name!r} ({eigenvalues(x.correlation).min():.3g})" for x in changed)
+    listed = ", ".join(
+        f"{x.name!r} ({eigenvalues(restricted(x.correlation, x.shifts != 0, 1.0)).min():.3g})"
+        for x in changed
+    )
     note = f"Negative eigenvalues were clipped, and the diagonal restored, in {listed}."
     before, after = dataclasses.replace(model, sources=tuple(given)).covariance, model.covariance
     if is_traced(model) or model.batch_shape or np.ndim(model.is_valid) or after.ndim > 2:
         return [note]
-    (old, old_error), (new, new_error) = (_least_squares(model, x) for x in (before, after))
+    (old, old_error), (new, new_error) = (
+        dense_least_squares(model, x, np.flatnonzero(model.mask))[:2] for x in (before, after)
+    )
     moves = "; ".join(
         f"by {shift:+.2g} ({shift / error:+.1%} of its error), and its error by {growth:+.1%}"
         for shift, error, growth in zip(
@@ -297,11 +313,13 @@ def _repair_notes(model: Correlated, given: list[Component]) -> list[str]:
     return [f"{note} At the quoted errors, that moved the result {moves}."]
 
 
-def _least_squares(model: Correlated, covariance: Array) -> tuple[Array, Array]:
-    used = np.flatnonzero(model.mask)
+def dense_least_squares(
+    model: Correlated, covariance: Array, used: Array
+) -> tuple[Array, Array, Array]:
+    """Return μ, its errors and χ² for these measurements of one concrete dataset, with no compiling."""
     design = np.ones((len(used), 1)) if model.design is None else model.design[used]
     factor = np.linalg.cholesky(covariance[np.ix_(used, used)])
-    estimator = np.linalg.pinv(np.linalg.solve(factor, design))
-    return estimator @ np.linalg.solve(factor, model.values[used]), np.linalg.norm(
-        estimator, axis=1
-    )
+    design, values = np.linalg.solve(factor, design), np.linalg.solve(factor, model.values[used])
+    estimator = np.linalg.pinv(design)
+    mu = estimator @ values
+    return mu, np.linalg.norm(estimator, axis=1), np.sum((values - design @ mu) ** 2)

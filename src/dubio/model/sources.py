@@ -104,6 +104,27 @@ def total(*arrays: Array) -> Array:
     return sum(aligned(*arrays))
 
 
+def joined(parts: list[Array], axis: int, empty: tuple[int, ...]) -> Array:
+    """Concatenate arrays whose batch axes broadcast. With none, the result has the shape `empty`."""
+    if not parts:
+        return np.zeros(empty)
+    xp, batch = namespace(parts), np.broadcast_shapes(*(x.shape[:axis] for x in parts))
+    spread = (
+        x if x.shape[:axis] == batch else xp.broadcast_to(x, (*batch, *x.shape[axis:]))
+        for x in parts
+    )
+    return xp.concatenate(list(spread), axis)
+
+
+def stacked(sources: list[Component], size: int) -> Array:
+    """Return the `unit_covariance` of sources that have one scale each, as (..., S, N, N)."""
+    shifts = joined([x.shifts for x in sources], -1, (0,))
+    shifts = shifts.reshape(*shifts.shape[:-1], len(sources), size)
+    matrices = joined([x.correlation for x in sources], -2, (0, size))
+    matrices = matrices.reshape(*matrices.shape[:-2], len(sources), size, size)
+    return product(shifts[..., :, None], shifts[..., None, :], matrices)
+
+
 def rounding_of(matrix: Array) -> float:
     """Return the size below which an eigenvalue of a correlation matrix is only rounding."""
     return 64 * matrix.shape[-1] * float(np.finfo(matrix.dtype).eps)
@@ -194,9 +215,7 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
             )
         correlation, notes, are_valid, rank = None, [], is_valid.all(-1), is_active * 1.0
     else:
-        correlation, is_in_range, notes = _matrix(
-            source.correlation, shifts, is_active, name, labels
-        )
+        correlation, is_in_range, notes = _matrix(source.correlation, is_active, name, labels)
         are_valid, rank = product(is_valid.all(-1), is_in_range), count_rank(correlation, is_active)
     if source.rank is not None:
         rank = as_floats(f"the rank of {name}", source.rank)
@@ -212,7 +231,7 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
 
 
 def _matrix(
-    given: Any, shifts: Array, is_active: Array, name: str, labels: list[str]
+    given: Any, is_active: Array, name: str, labels: list[str]
 ) -> tuple[Array, Array, list[str]]:
     owner, size = f"the correlation of {name}", len(labels)
     matrix = as_floats(owner, given)
@@ -230,7 +249,7 @@ def _matrix(
     matrix, identity = aligned(matrix, np.eye(size, dtype=bool))
     is_unit = ~product(identity & ~(abs(matrix - 1) <= 1e-6), is_active[..., None])
     require_entries(owner, matrix, is_unit, labels, "give 1 on the diagonal")
-    matrix = restricted(xp.where(abs(matrix) <= 1 + slack, matrix, 0.0), shifts != 0, 1.0)
+    matrix = xp.where(identity, 1.0, xp.where(abs(matrix) <= 1 + slack, matrix, 0.0))
     matrix, notes = symmetrised(matrix, f"The correlation of {name}", labels)
     return matrix, (is_in_range & is_unit).all((-2, -1)), notes
 
@@ -244,7 +263,11 @@ def repaired(source: Component, mask: Array, is_wanted: Array) -> Component:
     """Where wanted, clip the matrix's negative eigenvalues and restore its diagonal."""
     if source.correlation is None:
         return source
-    matrix = restricted(source.correlation, ever_used(mask, source.correlation.shape[:-2]), 1.0)
+    matrix = restricted(
+        source.correlation,
+        product(ever_used(mask, source.correlation.shape[:-2]), source.shifts != 0),
+        1.0,
+    )
     xp = namespace(matrix, is_wanted)
     spectrum, axes = xp.linalg.eigh(frozen(matrix))
     is_needed = product(spectrum[..., 0] < -rounding_of(matrix), is_wanted)
@@ -253,7 +276,7 @@ def repaired(source: Component, mask: Array, is_wanted: Array) -> Component:
     clipped = (axes * xp.maximum(spectrum, 0.0)[..., None, :]) @ axes.mT
     root = xp.sqrt(xp.maximum(clipped.diagonal(0, -2, -1), 1e-30))
     change = clipped / root[..., :, None] / root[..., None, :] - frozen(matrix)
-    matrix = total(matrix, product(is_needed[..., None, None], change))
+    matrix = total(source.correlation, product(is_needed[..., None, None], change))
     counted = count_rank(matrix, product(source.shifts != 0, mask))
     return dataclasses.replace(
         source, correlation=matrix, rank=source.rank if source.has_own_rank else counted

@@ -5,6 +5,7 @@ one for each of the S others.
 """
 
 import functools
+import operator
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -14,8 +15,8 @@ import numpy as np
 from jax import lax
 
 from dubio.errors import Status
-from dubio.model.correlated import Correlated, summed
-from dubio.model.sources import Component, aligned, product, total
+from dubio.model.correlated import Correlated
+from dubio.model.sources import aligned, joined, product, stacked, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
 from dubio.numerics.matrices import orthonormalise
@@ -81,39 +82,30 @@ def system_of(model: Correlated) -> System:
     size, doubted = model.size, model.doubted
     certain = [source for source in model.sources if not source.is_doubted]
     full = [source for source in certain if not source.per_measurement]
-    shared = [source.unit_covariance for source in doubted if not source.per_measurement]
+    shared = [source for source in doubted if not source.per_measurement]
     matrices = None
     if model.known_covariance is not None or full or shared:
-        stack = _joined([x[..., None, :, :] for x in shared], -3, (0, size, size))
-        matrices = Matrices(summed(model.known_covariance, full, size), stack)
+        known = np.zeros((size, size)) if model.known_covariance is None else model.known_covariance
+        matrices = Matrices(total(known, stacked(full, size).sum(-3)), stacked(shared, size))
 
-    def each_scale(numbers: Any) -> Array:
-        parts = [product(numbers(x), np.ones(size if x.per_measurement else 1)) for x in doubted]
-        return _joined(parts, -1, (0,))
+    def each_scale(field: str) -> Array:
+        parts = [(operator.attrgetter(field)(x), x.per_measurement) for x in doubted]
+        return joined([product(x, np.ones(size)) if is_own else x for x, is_own in parts], -1, (0,))
 
-    def quoted(source: Component) -> Array:
-        own = source.unit_covariance if source.per_measurement else 1.0
-        return product(own, source.quoted_scale, source.eoe.variance_scale)
-
+    own = [x.unit_covariance for x in doubted if x.per_measurement] + [np.ones(len(shared))]
+    variance_scale = each_scale("eoe.variance_scale")
     xp = namespace(model.values, model.is_valid)
     rows = Rows(
         xp.where(*aligned(model.is_valid[..., None], model.values, np.nan)),
         np.ones((size, 1)) if model.design is None else model.design,
         model.mask,
-        total(np.zeros(size), *(quoted(x) for x in certain if x.per_measurement)),
-        each_scale(quoted),
-        each_scale(lambda source: source.eoe.variance_scale),
-        each_scale(lambda source: 2 * source.eoe.epsilon_squared),
-        each_scale(lambda source: source.rank),
+        total(np.zeros(size), *(x.unit_covariance for x in certain if x.per_measurement)),
+        product(joined(own, -1, ()), each_scale("quoted_scale"), variance_scale),
+        variance_scale,
+        2 * each_scale("eoe.epsilon_squared"),
+        each_scale("rank"),
     )
     return System(matrices, rows)
-
-
-def _joined(parts: list[Array], axis: int, empty: tuple[int, ...]) -> Array:
-    if not parts:
-        return np.zeros(empty)
-    xp, batch = namespace(parts), np.broadcast_shapes(*(x.shape[:axis] for x in parts))
-    return xp.concatenate([xp.broadcast_to(x, (*batch, *x.shape[axis:])) for x in parts], axis)
 
 
 def with_batch_axis(system: System) -> System:

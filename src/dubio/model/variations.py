@@ -92,19 +92,29 @@ def with_total_doubted(model: Model, eoe: ErrorOnError) -> Model:
     """Doubt the total errors. Measurements that correlations link share one scale."""
     if isinstance(model, Independent):
         return independent(model.values, model.total_errors, eoe, mask=model.mask)
+    covariance = model.covariance
+    errors, sets = np.sqrt(covariance.diagonal()), linked_sets(covariance)
+
+    def within(members: Any) -> Array:
+        return errors * np.isin(range(model.size), members)
+
+    sources = [
+        Source(
+            f"linked total {number}", within(members), covariance / np.outer(errors, errors), eoe
+        )
+        for number, members in enumerate((x for x in sets if len(x) > 1), 1)
+    ]
+    if alone := [members[0] for members in sets if len(members) == 1]:
+        sources.insert(0, Source("total", within(alone), "none", eoe, per_measurement=True))
+    return rebuilt(model, sources, known_covariance=None)
+
+
+def linked_sets(matrix: Array) -> list[Array]:
+    """Return the sets of indices that non-zero entries link, directly or through others."""
     from scipy.sparse.csgraph import connected_components
 
-    covariance = model.covariance
-    errors = np.sqrt(covariance.diagonal())
-    _, groups = connected_components(covariance != 0, directed=False)
-    is_alone = np.bincount(groups)[groups] == 1
-    sources = [Source("total", errors * is_alone, "none", eoe, per_measurement=True)][
-        : is_alone.any() * 1
-    ]
-    for number, group in enumerate(np.unique(groups[~is_alone]), 1):
-        matrix = covariance / np.outer(errors, errors)
-        sources.append(Source(f"linked total {number}", errors * (groups == group), matrix, eoe))
-    return rebuilt(model, sources, known_covariance=None)
+    count, sets = connected_components(matrix != 0, directed=False)
+    return [np.flatnonzero(sets == number) for number in range(count)]
 
 
 def rebuilt(model: Correlated, sources: Sequence[Source], **changes: Any) -> Correlated:

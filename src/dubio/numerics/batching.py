@@ -23,7 +23,8 @@ Kernel = Callable[..., Any]
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # our threads already fill the cores
+    # Our threads already fill the cores, and hoisting out of nested loops only slows compiling.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion",
 }
 
 

@@ -117,7 +117,7 @@ def _headline(report: Result, parameters: list[_Parameter]) -> Iterator[Text]:
         if x.headline["status"] == "imprecise":
             error = x.headline["monte_carlo_error"]
             yield plain(
-                f"The toys ran out. {subject} has a Monte Carlo error of {error:.2g} at its ends."
+                f"The toys ran out. {subject} has a Monte Carlo error of {error:.2g} at its ends; raise --toys."
             )
 
 
@@ -212,8 +212,8 @@ def _measurements(report: Result, parameters: list[_Parameter]) -> RenderableTyp
                 [parameter.number(parameter.own(x["result_without"])) for x in rows],
             )
         )
-    inflation = report["methods"]["bayesian"]["error_inflation"]
-    if isinstance(inflation, list):
+    inflation = report["methods"]["bayesian"].get("error_inflation")
+    if inflation:
         columns.append(
             ("Error inflation", ["-" if math.isnan(x) else f"{x:.2f}" for x in inflation])
         )

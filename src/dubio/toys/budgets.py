@@ -9,7 +9,7 @@ from dubio.numerics.batching import on_cpu, rows_within
 
 GROUPS = 24  # of toys, whose spread gives a Monte Carlo error; it divides every costly block
 _MICROSECONDS = 20e6  # for the toys at one point
-_LARGE_MICROSECONDS = 3e6  # for a large model, whose q is near enough a parabola to need few
+_HURRIED_MICROSECONDS = 1.5e6  # for a large model, on the command line
 
 
 class Budget(NamedTuple):
@@ -19,7 +19,7 @@ class Budget(NamedTuple):
     spacing: float = 0.2  # of the points, in the coordinate of the landmarks
 
 
-def budget_of(model: Model) -> Budget:
+def budget_of(model: Model, is_hurried: bool = False) -> Budget:
     """The costs are rough ones for a CPU core. They set limits, and so are the same everywhere."""
     size = model.size
     if isinstance(model, Correlated):
@@ -32,8 +32,11 @@ def budget_of(model: Model) -> Budget:
         step = step_cost(size, scales, None if is_diagonal else shared, parameters)
         lanes = lane_count(size, scales)
         block = GROUPS * -(-(4 if on_cpu() else 1) * lanes // GROUPS)
-        if step > LARGE_STEP:
-            return Budget(block, max(_LARGE_MICROSECONDS / (100 * step), 2.0 * block), True, 0.8)
+        if step > LARGE_STEP:  # its q is nearer a parabola, and its threshold flatter
+            time = _HURRIED_MICROSECONDS if is_hurried else _MICROSECONDS
+            return Budget(
+                block, max(time / (80 * step), 3.0 * block), True, min(step / 40 + 0.2, 0.8)
+            )
         return Budget(block, min(_MICROSECONDS / (40 * step), 2**22), True)
     block = 408 if on_cpu() else GROUPS * rows_within(2**19 // GROUPS, size)
     most = max(2**24 * min(1.0, (16 / size) ** 2), 2**20)  # a toy's cost grows as N²
