@@ -16,12 +16,16 @@ lint: .venv/with-lint
 
 bench: .venv/with-bench
 	$(BIN)/python bench/toys.py
+	$(BIN)/python bench/general_speed.py
 	$(BIN)/python bench/verbs.py
 
 validate: .venv/with-bench
 	$(BIN)/python bench/global_maximum.py
 	$(BIN)/python bench/coverage_table.py
 	$(BIN)/python bench/interval_precision.py
+	$(BIN)/python bench/general_maximum.py
+	$(BIN)/python bench/general_coverage.py
+	$(BIN)/python bench/gvm_agreement.py
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -95,3 +95,77 @@ def vmap_ratios(errors, epsilon, count):
         return deviance(0.0) - ends.min()
 
     return jax.vmap(one)(jax.random.split(jax.random.key(0), count))
+
+
+@compiled
+def best_bias(residual, known, variance, doubt):
+    """Return the best bias among the real roots of its cubic."""
+    nu = 1.0 / doubt
+    linear = nu * variance + (nu + 1.0) * known
+    p = linear - residual * residual / 3.0
+    q = residual * (linear / 3.0 - nu * variance - 2.0 * residual * residual / 27.0)
+    discriminant = 0.25 * q * q + p * p * p / 27.0
+    if discriminant >= 0.0:
+        root = np.cbrt(-0.5 * q - np.copysign(np.sqrt(discriminant), q))
+        return residual / 3.0 + root - p / (3.0 * root)
+    radius = 2.0 * np.sqrt(-p / 3.0)
+    angle = np.arccos(min(max(3.0 * q / (p * radius), -1.0), 1.0)) / 3.0
+    high = residual / 3.0 + radius * np.cos(angle)
+    low = residual / 3.0 + radius * np.cos(angle + 2.0 * np.pi / 3.0)
+    at_high, at_low = (
+        term(residual, high, known, variance, nu),
+        term(residual, low, known, variance, nu),
+    )
+    return high if at_high < at_low else low
+
+
+@compiled
+def term(residual, bias, known, variance, nu):
+    return (residual - bias) ** 2 / known + (nu + 1.0) * np.log1p(bias * bias / (nu * variance))
+
+
+@compiled
+def profile(y, known, variances, doubt, mu):
+    total = 0.0
+    for i in range(y.size):
+        bias = best_bias(y[i] - mu, known[i], variances[i], doubt)
+        total += term(y[i] - mu, bias, known[i], variances[i], 1.0 / doubt)
+    return total
+
+
+@compiled
+def climb_with_known(y, known, variances, doubt, mu):
+    for _ in range(200):
+        gradient, hessian, weights = 0.0, 0.0, 0.0
+        for i in range(y.size):
+            bias = best_bias(y[i] - mu, known[i], variances[i], doubt)
+            spread = variances[i] + doubt * bias * bias
+            own = (1.0 + doubt) / spread
+            bend = own * (1.0 - 2.0 * doubt * bias * bias / spread)
+            gradient += own * bias
+            weights += own / (1.0 + known[i] * own)
+            hessian += bend / (1.0 + known[i] * bend)
+        move = gradient / max(hessian, 0.55 * weights)
+        mu += move
+        if weights * move * move < 1e-14:
+            return mu
+    return mu
+
+
+@compiled(parallel=True)
+def numba_known_ratios(stat, syst, epsilon, count):
+    """The same loop for known and doubted errors, with the cubic solved in closed form."""
+    shape, doubt, known, parts = 0.25 / epsilon**2, 2 * epsilon**2, stat**2, 64
+    ratios = np.empty(count)
+    for part in numba.prange(parts):
+        y, variances = np.empty_like(syst), np.empty_like(syst)
+        for toy in range(count * part // parts, count * (part + 1) // parts):
+            for i in range(syst.size):
+                y[i] = np.sqrt(known[i] + syst[i] ** 2) * np.random.standard_normal()
+                variances[i] = syst[i] ** 2 * np.random.standard_gamma(shape) / shape
+            least = 1e300
+            for i in range(y.size):
+                best = climb_with_known(y, known, variances, doubt, y[i])
+                least = min(least, profile(y, known, variances, doubt, best))
+            ratios[toy] = profile(y, known, variances, doubt, 0.0) - least
+    return ratios

@@ -97,7 +97,8 @@ def _comparisons(
     data: Measurements, model: Model
 ) -> tuple[list[list[str]], list[Correlated], list[str]]:
     """Return the names of the pairs to compare, their models in batches, and what was left out."""
-    pairs, apart, size = [], [], model.size
+    pairs: list[list[str]] = []
+    apart, size = [], model.size
     groups = {} if data.parameters else data.groups
     if (len(groups) > 1 or data.predictions) and size >= MAX_CORRELATED:
         return [], [], [f"Tensions are tested among fewer than {MAX_CORRELATED} measurements only."]

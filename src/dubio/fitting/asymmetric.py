@@ -30,9 +30,7 @@ def at_fitted_errors(upper: Model, lower: Model) -> Any:
     if is_traced(upper, lower):
         raise InputError("asymmetric errors are resolved on concrete arrays; do so outside jit")
     upper, lower = jax.tree.map(np.asarray, (upper, lower))
-    is_alike = jax.tree.structure(_without_notes(upper)) == jax.tree.structure(
-        _without_notes(lower)
-    )
+    is_alike = len({jax.tree.structure(_without_notes(x)) for x in (upper, lower)}) == 1
     if not is_alike or not np.array_equal(upper.values, lower.values, equal_nan=True):
         raise InputError("the upper and lower models must have the same values and sources")
     up, down = upper.total_errors, lower.total_errors

@@ -19,7 +19,13 @@ from dubio.model.checks import (
 from dubio.model.correlated import Correlated
 from dubio.model.independent import MAX_MEASUREMENTS
 from dubio.model.solution import solve_at
-from dubio.model.status import HasStatus, downgrade, measurement_status, nan_unless_converged
+from dubio.model.status import (
+    HasStatus,
+    downgrade,
+    measurement_status,
+    nan_unless_converged,
+    result_of,
+)
 from dubio.model.system import System, centre, system_of
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
@@ -88,7 +94,7 @@ def _least_squares(system: System) -> WeightedMean:
     )
     scale = _scale_factor(solution.chi_squared, rows.mask.sum(0) - rows.design.shape[1])
     numbers = centred.to_mu(solution.beta).T, jnp.sqrt(variances), solution.chi_squared, scale
-    return WeightedMean(*nan_unless_converged(centred.status, numbers), centred.status)
+    return result_of(WeightedMean, centred.status, *numbers)
 
 
 def _over_rows(kernel: Kernel, values: Any, mask: Any, **errors: Any) -> Any:

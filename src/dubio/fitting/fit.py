@@ -14,7 +14,7 @@ from dubio.model.datasets import data_of
 from dubio.model.independent import Independent, Model, with_arguments, with_mu
 from dubio.model.likelihood import Profile, deviance, log_normalisation
 from dubio.model.solution import Solution, log_constant
-from dubio.model.status import HasStatus, downgrade, nan_unless_converged
+from dubio.model.status import HasStatus, downgrade, nan_unless_converged, result_of
 from dubio.model.system import (
     System,
     centre,
@@ -119,9 +119,7 @@ def floored(ratio: Array) -> Array:
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
     best = best_fit(standard, local_minima(standard.terms))
-    return Fit(
-        *nan_unless_converged(best.status, (best.mu * standard.unit, best.deviance)), best.status
-    )
+    return result_of(Fit, best.status, best.mu * standard.unit, best.deviance)
 
 
 def _log_likelihood(model: Independent, mu: Array) -> Array:
@@ -139,7 +137,7 @@ def _fit_system(system: System, effort: Effort) -> Fit:
     centred = centre(system)
     solution, status = fit_system(centred.system, centred.status, effort)
     numbers = centred.to_mu(solution.beta).T, floored(solution.deviance)
-    return Fit(*nan_unless_converged(status, numbers), status)
+    return result_of(Fit, status, *numbers)
 
 
 def _held_deviance(system: System, mu: Array) -> tuple[Array, System]:

@@ -138,7 +138,7 @@ def starting_points(system: System, effort: Effort, hint: Array | None) -> tuple
         return least[None], jnp.ones((1, lanes), bool)
     quoted = solve_at(system, least)
     suspicion, inflation = computed_once(_suspicion(quoted))
-    bar = _SUSPICIOUS
+    bar: Array = _SUSPICIOUS
     if effort.is_frugal and count > effort.suspects:
         others = lax.top_k(suspicion.T.astype(jnp.float32), effort.suspects + 1)[0][None, :, -1]
         bar = jnp.maximum(bar, 3 * others)

@@ -13,7 +13,7 @@ from dubio.model.correlated import Correlated
 from dubio.model.independent import Independent, Model, predicted, with_arguments
 from dubio.model.likelihood import bias, weight
 from dubio.model.sources import aligned, joined, product, stacked
-from dubio.model.status import HasStatus, nan_unless_converged
+from dubio.model.status import HasStatus, result_of
 from dubio.model.system import System, centre, system_of
 from dubio.model.terms import standardise
 from dubio.numerics.precision import Array, evaluate
@@ -124,7 +124,7 @@ def _of_sources(
     if not model.parameter_shape:
         mu, weights, parts = mu[..., 0], weights[..., 0, :], parts[..., 0, :]
     ranks = joined([source.rank for source in model.doubted], -1, (0,))
-    inflation = jnp.sqrt(jnp.where(*aligned(ranks > 0, factors, jnp.nan)))
+    inflation = jnp.sqrt(product(factors, jnp.where(ranks > 0, 1.0, jnp.nan)))
     return _assembled(model, mu, weights, parts, jnp.ones_like(mu), inflation, status)
 
 
@@ -141,4 +141,4 @@ def _assembled(
     pulls = jnp.where(*aligned(model.mask, pulls, jnp.nan))
     impacts = unit[..., None] * jnp.sign(shares) * jnp.sqrt(jnp.abs(shares))
     numbers = mu, weights, pulls, impacts, unit * jnp.sqrt(shares.sum(-1)), inflation
-    return Breakdown(*nan_unless_converged(status, numbers), status)
+    return result_of(Breakdown, status, *numbers)

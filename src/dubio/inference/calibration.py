@@ -151,8 +151,8 @@ def _knots(landmarks: Landmarks, reach: Array, fewest: int, spacing: float) -> t
     low, high = landmarks.spans(reach)
     ends = jnp.cumsum(high - low)
     count = fewest + 8 * len(ends)
-    spacing = jnp.maximum(ends[-1] / (count - 1), spacing)
-    coordinates = jnp.minimum(spacing * jnp.arange(count), ends[-1])
+    step = jnp.maximum(ends[-1] / (count - 1), spacing)
+    coordinates = jnp.minimum(step * jnp.arange(count), ends[-1])
     owner = jnp.minimum(jnp.searchsorted(ends, coordinates), len(ends) - 1)
     t = coordinates - ends[owner] + high[owner]
     return coordinates, landmarks.anchors[owner] + landmarks.widths[owner] * jnp.sinh(t)

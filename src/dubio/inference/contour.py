@@ -16,7 +16,7 @@ from dubio.inference.laws import toy_threshold
 from dubio.inference.thresholds import wilks_threshold
 from dubio.model.datasets import Data, data_of, over_datasets
 from dubio.model.independent import Model, with_arguments
-from dubio.model.status import HasStatus, downgrade, nan_unless_converged
+from dubio.model.status import HasStatus, downgrade, result_of
 from dubio.numerics.precision import Array, namespace
 from dubio.numerics.roots import implicit_root, solve
 from dubio.toys.budgets import Budget, budget_of
@@ -186,4 +186,4 @@ def _assembled(
         jnp.argsort(~is_inside, stable=True)
     ]
     best = dataset.offset + dataset.basis @ dataset.best
-    return Contour(*nan_unless_converged(status, (best, pieces, error)), status)
+    return result_of(Contour, status, best, pieces, error)

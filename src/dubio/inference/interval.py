@@ -17,7 +17,7 @@ from dubio.inference.thresholds import wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
 from dubio.model.datasets import Data, data_of, over_datasets
 from dubio.model.independent import Independent, Model, checked_parameters, with_arguments
-from dubio.model.status import HasStatus, downgrade, nan_unless_converged
+from dubio.model.status import HasStatus, downgrade, result_of
 from dubio.model.system import System
 from dubio.numerics.batching import Kernel, on_cpu, rows_within
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -182,7 +182,7 @@ def analytic_threshold(dataset: Dataset, cl: Array, is_corrected: Array) -> tupl
 def ready_for_toys(
     data: Data, cl: Array, precision: Array, tested: int = 1
 ) -> tuple[Dataset, Array, Array]:
-    """Return the dataset and the settings. If either is invalid, they cost as few toys as can be."""
+    """Return the dataset and the settings. If either is invalid, they cost few toys."""
     data, cl = not_differentiable((data, cl))
     dataset = analyse(_in_order(data) if isinstance(data, Independent) else data, tested)
     are_valid = is_calibratable(cl) & _is_precision(precision)
@@ -278,4 +278,4 @@ def _assembled(
     status = downgrade(status, jnp.isfinite(ends).all(), Status.NOT_FINITE)
     pieces = jnp.where(np.arange(len(ends)) < count, ends, jnp.nan).reshape(-1, 2)
     numbers = best, ends[0], ends[-1], pieces, error * dataset.basis[-1, -1]
-    return Interval(*nan_unless_converged(status, numbers), status)
+    return result_of(Interval, status, *numbers)

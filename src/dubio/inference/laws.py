@@ -49,7 +49,7 @@ def toy_threshold(
     levels: int,
     budget: Budget,
 ) -> tuple[Array, Array, Array]:
-    """Draw toys at `point`, from `earlier` up to `toys`. Return a threshold, its error, the total."""
+    """Draw toys from `earlier` up to `toys`. Return a threshold, its error, and the total."""
     block, truth, ceiling = budget.block, dataset.truth_at(point), dataset.ceiling(cl)
     is_controlled = budget.is_costly and len(point) == 1
     first = jnp.round(earlier / block).astype(jnp.uint32)
@@ -80,7 +80,7 @@ def toy_threshold(
 
 
 def _parabolas(replicas: Replicas) -> Array:
-    """Return the parabola that approximates q, at each toy's own pull and then at evenly spread ones.
+    """Return the parabola near q, at each toy's own pull and then at evenly spread ones.
 
     All have one law. So adding their mean's histogram and taking away the first's adds no bias, and
     cancels most of the noise in the histogram of q.

@@ -132,7 +132,8 @@ def _checked_groups(between: Any, size: int) -> list[Array]:
         if np.isin(both, range(size)).all() and len(set(both)) == len(both):
             return groups
     raise InputError(
-        f"between is {between!r}; give two indices from 0 to {size - 1}, or two lists with none in common"
+        f"between is {between!r}; give two indices from 0 to {size - 1}, or two lists with "
+        "none in common"
     )
 
 

@@ -316,7 +316,7 @@ def _repair_notes(model: Correlated, given: list[Component]) -> list[str]:
 def dense_least_squares(
     model: Correlated, covariance: Array, used: Array
 ) -> tuple[Array, Array, Array]:
-    """Return μ, its errors and χ² for these measurements of one concrete dataset, with no compiling."""
+    """Return μ, its errors and χ² for part of one concrete dataset, with no compiling."""
     design = np.ones((len(used), 1)) if model.design is None else model.design[used]
     factor = np.linalg.cholesky(covariance[np.ix_(used, used)])
     design, values = np.linalg.solve(factor, design), np.linalg.solve(factor, model.values[used])

@@ -18,7 +18,7 @@ Data: TypeAlias = Independent | System
 
 def data_of(
     model: Model, parameters: Any = None, *, is_repeated: bool = False
-) -> tuple[Data, Array, int]:
+) -> tuple[Any, Array, int]:
     """Return the arrays with the tested parameters last, the new order, and how many are tested.
 
     `is_repeated` appends an axis of length 1 to the batch axes.
@@ -41,7 +41,7 @@ def over_datasets(
     block: int = 1,
     **options: Any,
 ) -> Any:
-    """Apply `kernel(dataset, *arguments, **options)` to each row. A system keeps a last axis of 1."""
+    """Apply `kernel(dataset, *arguments, **options)` to each row. A system has L = 1."""
     if isinstance(data, System):
         return over_systems(_one_system(kernel), data, batch, arguments, **options)
     rows = (data.broadcast_to(batch), *arguments)

@@ -158,7 +158,7 @@ def predicted(model: Model, mu: Array) -> Array:
 
 
 def with_mu(model: Model, mu: Any, parameters: Any = None) -> tuple[Any, Array, tuple[int, ...]]:
-    """Return the model, mu with a last axis, both at one batch shape, and the indices that mu holds."""
+    """Return the model and mu (..., tested) at one batch shape, and the tested indices."""
     require_model(model)
     tested, mu = checked_parameters(model, parameters), checked_mu(mu)
     if not model.parameter_shape or (parameters is not None and np.ndim(parameters) == 0):

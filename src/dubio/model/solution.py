@@ -42,7 +42,7 @@ class Solution(NamedTuple):
 
     @property
     def deviance(self) -> Array:
-        """Cowan's Q for the biases at these scales. It is least, and stationary, at the best ones."""
+        """Cowan's Q for the biases at these scales. It is least at the best ones."""
         rows, shares = self.system.rows, self.shares(self.alpha, self.alpha)
         penalties = (1 + rows.doubt * rows.rank) * scaled_log1p(
             jnp.maximum(self.scales * shares, 0.0), rows.doubt
@@ -59,7 +59,7 @@ class Solution(NamedTuple):
 
     @property
     def next_marginal_scales(self) -> Array:
-        """Return τ after one update on D'Agostini's line, with the free parameters integrated out."""
+        """Return τ after one update on D'Agostini's line, with the free μ integrated out."""
         squares, leverages = (jnp.maximum(x, 0.0) for x in (self.squared_biases, self.leverages))
         return updated_scale(self.system.rows.doubt, squares, leverages)
 
@@ -84,7 +84,7 @@ class Solution(NamedTuple):
 
     @property
     def curvature(self) -> Array:
-        """About Q″/2 along the last parameter, where each scale follows as if the others did not."""
+        """About Q″/2 along the last parameter, where each scale follows as if alone."""
         rows, variance = self.system.rows, self.beta_covariance[-1, -1]
         couplings = self.shares(self.estimator[:, -1] / variance[None], self.alpha)
         return 1 / variance - jnp.sum(

@@ -32,7 +32,7 @@ class Source:
     `rank` replaces the count of independent biases, which is part of Cowan's model.
     """
 
-    name: str = static()
+    name: str = dataclasses.field(metadata={"static": True})
     shifts: Any
     correlation: Any
     eoe: ErrorOnError | None = None
@@ -105,7 +105,7 @@ def total(*arrays: Array) -> Array:
 
 
 def joined(parts: list[Array], axis: int, empty: tuple[int, ...]) -> Array:
-    """Concatenate arrays whose batch axes broadcast. With none, the result has the shape `empty`."""
+    """Concatenate arrays whose batch axes broadcast. With none, the shape is `empty`."""
     if not parts:
         return np.zeros(empty)
     xp, batch = namespace(parts), np.broadcast_shapes(*(x.shape[:axis] for x in parts))
@@ -144,7 +144,7 @@ def restricted(matrix: Array, is_kept: Array, diagonal: float) -> Array:
 
 
 def ever_used(mask: Array, batch: tuple[int, ...]) -> Array:
-    """Return which measurements count in any of the rows that share an array of this batch shape."""
+    """Return which measurements count in any row that shares an array of this batch shape."""
     mask = mask.any(tuple(range(mask.ndim - 1 - len(batch))))
     shared = tuple(axis for axis in range(-mask.ndim, -1) if batch[axis + 1] == 1)
     return mask.any(shared, keepdims=True)
@@ -205,15 +205,16 @@ def component(source: Source, mask: Array, labels: list[str]) -> tuple[Component
     )
     is_active = product(shifts != 0, mask)
 
+    notes: list[str] = []
     if source.per_measurement or laws > 1:
         given = as_floats(f"the correlation of {name}", source.correlation)
         identity = np.eye(size) if given.shape[-2:] == (size, size) else 0
         if source.rank is not None or (not is_traced(given) and np.any(given != identity)):
             raise InputError(
-                f'{name} has a scale or an ε for each measurement, which needs the correlation "none" '
-                "and no rank"
+                f"{name} has a scale or an ε for each measurement, which needs the "
+                'correlation "none" and no rank'
             )
-        correlation, notes, are_valid, rank = None, [], is_valid.all(-1), is_active * 1.0
+        correlation, are_valid, rank = None, is_valid.all(-1), is_active * 1.0
     else:
         correlation, is_in_range, notes = _matrix(source.correlation, is_active, name, labels)
         are_valid, rank = product(is_valid.all(-1), is_in_range), count_rank(correlation, is_active)

@@ -1,5 +1,6 @@
 """The status of each row inside a kernel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -32,6 +33,11 @@ def measurement_status(values: Array, errors: Array, mask: Array, is_valid: Arra
 def downgrade(status: Array, is_fine: Array, otherwise: Status) -> Array:
     """Record a failure, unless an earlier one is already recorded."""
     return jnp.where((status == Status.CONVERGED) & ~is_fine, jnp.int32(otherwise), status)
+
+
+def result_of(kind: Callable[..., Any], status: Array, *numbers: Any) -> Any:
+    """Return a result whose fields are these numbers, blanked where they failed, and the status."""
+    return kind(*nan_unless_converged(status, numbers), status)
 
 
 def nan_unless_converged(status: Array, numbers: Any) -> Any:

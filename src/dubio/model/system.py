@@ -6,7 +6,6 @@ one for each of the S others.
 
 import functools
 import operator
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -119,7 +118,7 @@ def with_batch_axis(system: System) -> System:
 
 
 def step_cost(size: int, scales: int, shared: int | None, parameters: int) -> float:
-    """Return the rough microseconds of one solution on a CPU core. `shared` is None if V is diagonal."""
+    """Return the rough microseconds of one solution. `shared` is None if V is diagonal."""
     algebra = 0.0 if shared is None else size**2 * (2.5e-4 * size + 1.1e-4 * shared)
     return 0.1 + 0.01 * scales + 2e-3 * size * parameters**2 + algebra
 
@@ -139,7 +138,7 @@ def over_systems(
     *,
     block: int = 1,
     blocks_per_call: int = 1,
-    **options: Hashable,
+    **options: Any,
 ) -> Any:
     """Apply `kernel(system, *arguments, **options)` to blocks of rows, as `over_batch` does.
 
@@ -153,8 +152,8 @@ def over_systems(
     if shared is not None and (shared.known.ndim > 2 or shared.doubted.ndim > 3):
         shared, own, block = None, jax.tree.map(spread, shared, Matrices(2, 3)), 1
     rows = (own, jax.tree.map(spread, system.rows, _ROW_AXES), *arguments)
-    sizes = {"block": block, "blocks_per_call": blocks_per_call}
-    return over_batch(_adapted(kernel), batch, rows, shared=shared, **sizes, **options)
+    options |= {"block": block, "blocks_per_call": blocks_per_call}
+    return over_batch(_adapted(kernel), batch, rows, shared=shared, **options)
 
 
 @functools.cache

@@ -19,10 +19,10 @@ from dubio.numerics.precision import Array, as_floats, namespace
 def with_epsilon(model: Model, epsilon: Any, sources: str | Iterable[str] | None = None) -> Any:
     """Return the model with another ε, which broadcasts against the batch axes.
 
-    It goes to the named `sources`: by default those that are doubted, or if none is, all but "stat".
+    It goes to the named `sources`: by default the doubted ones, or if none is, all but "stat".
 
     >>> import dubio
-    >>> model = dubio.independent([17, 19, 15, 3], 1.5, dubio.ErrorOnError.from_epsilon(0.5))
+    >>> model = dubio.independent([17, 19, 15, 3], 1.5, dubio.ErrorOnError(1, 1))
     >>> dubio.fit(with_epsilon(model, [0.0, 0.2, 0.5])).mu.round(2)
     array([13.5, 16.2, 16.7])
     """
@@ -152,7 +152,7 @@ def selected(model: Model, indices: Array) -> Any:
 
 
 def separated(model: Model, is_first: Array, is_second: Array, parameter: int) -> Correlated:
-    """Keep two groups of measurements, with a last parameter for how the second's `parameter` differs."""
+    """Keep two groups, and add a parameter for how the second's `parameter` differs."""
     model = as_correlated(model)
     design = np.ones((model.size, 1)) if model.design is None else model.design
     offset = product(design[..., parameter], is_second)[..., None]

@@ -69,7 +69,8 @@ class _Parameter:
         if "std" in result:
             if not math.isfinite(result["std"]):
                 return doubt + "median; no variance exists"
-            return f"{doubt}median; mean {with_errors(result['mean'], result['std'], result['std'], self.exponent)}"
+            mean = with_errors(result["mean"], result["std"], result["std"], self.exponent)
+            return f"{doubt}median; mean {mean}"
         if name == "pdg":
             return f"S = {result['scale_factor']:.2f}, from {result['within_cut']} within the cut"
         return f"χ² = {result['chi_squared']:.1f}" if name == "weighted_mean" else doubt[:-2]
@@ -117,7 +118,8 @@ def _headline(report: Result, parameters: list[_Parameter]) -> Iterator[Text]:
         if x.headline["status"] == "imprecise":
             error = x.headline["monte_carlo_error"]
             yield plain(
-                f"The toys ran out. {subject} has a Monte Carlo error of {error:.2g} at its ends; raise --toys."
+                f"The toys ran out. {subject} has a Monte Carlo error of {error:.2g} at its "
+                "ends; raise --toys."
             )
 
 
@@ -131,7 +133,8 @@ def _methods(parameter: _Parameter) -> RenderableType:
 
 def _tests(report: Result) -> Iterator[str]:
     fitness = report["goodness_of_fit"]
-    observed = f"Q = {fitness['statistic']:.1f} for {fitness['freedom']} degrees of freedom; "
+    name = "Q" if fitness["by_toys"] else "corrected Q"
+    observed = f"{name} = {fitness['statistic']:.1f} for {fitness['freedom']} degrees of freedom; "
     yield "Goodness of fit: " + observed * math.isfinite(fitness["statistic"]) + _p_value(fitness)
     for test in report["tensions"]:
         yield f"Tension between {' and '.join(test['between'])}: {_p_value(test)}"
@@ -142,8 +145,8 @@ def _p_value(test: Result) -> str:
     if not math.isfinite(p_value):
         return "undefined." if test["status"] == "undefined" else f"failed ({test['status']})."
     bartlett = f"Bartlett gives {test['bartlett_p_value']:.2g}."
-    if error == 0:
-        return f"p = {p_value:.2g} ({sigmas:.1f}σ)."
+    if error == 0:  # with ε = 0, χ² is exact
+        return f"p = {p_value:.2g} ({sigmas:.1f}σ){'' if test['by_toys'] else ' by Bartlett'}."
     if error >= p_value:
         return f"p < {3 * error:.1g}, beyond the reach of the toys. {bartlett}"
     spread = f" ± {error:.1g}" * (test["status"] == "imprecise")

@@ -147,8 +147,8 @@ def load_study(source: str) -> Study:
     except InputError as problem:
         raise InputError(f"{source}: {problem}") from None
     is_unset = study.epsilon is None and study.shape is None
-    is_whole = isinstance(model, Independent) and model.stat is None
-    if study.data is not None and is_whole and (isinstance(epsilon, float) or not is_unset):
+    is_replaced = study.data is not None and (isinstance(epsilon, float) or not is_unset)
+    if is_replaced and isinstance(model, Independent) and model.stat is None:
         resolved |= {"data": None, "errors": model.errors.tolist()}
         resolved |= {"epsilon": epsilon} if is_unset else {}
     return validated(Study, resolved, source)

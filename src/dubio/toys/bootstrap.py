@@ -14,7 +14,7 @@ class Replicas(NamedTuple):
     """Each array has shape (levels, toys).
 
     Moving all of a toy's values along the tested parameter only moves its likelihood. That move is
-    the standard normal `pull`, which is independent of all else, and q ≈ (slope × (offset + pull))².
+    the standard normal `pull`, independent of all else, and q ≈ (slope × (offset + pull))².
     """
 
     statistics: Array
