@@ -108,3 +108,38 @@ def test_help_loads_no_numerical_library():
     )
     assert "combine" in done.stdout
     assert not any(name in done.stderr for name in ("jax", "numpy"))
+
+
+def test_known_errors_are_doubted_apart_with_their_checks_and_a_scan(run):
+    rows = "".join(f"{x},1,1\n" for x in (8, 9, 20, 11, 12))
+    arguments = "combine", "data", "--epsilon", "0.2", "--scan-epsilon", "0,0.2"
+    report = json.loads(run(*arguments, "--json", data="value,stat,syst\n" + rows).stdout)
+    bartlett, (gaussian, same) = report["methods"]["bartlett"], report["scan"]
+    assert report["doubt"] == "syst"
+    assert (bartlett["lower"], bartlett["upper"]) == pytest.approx((9.975, 11.535), abs=1e-3)
+    assert report["goodness_of_fit"]["statistic"] == pytest.approx(32.1827, abs=1e-4)
+    assert (gaussian["value"], gaussian["upper"]) == pytest.approx((12, 12.6325), abs=0.015)
+    assert same == {"epsilon": 0.2} | report["methods"]["cowan"]
+    measurements = report["measurements"]
+    assert sum(x["weight"] * x["value"] for x in measurements) == pytest.approx(10.7477, abs=1e-4)
+    assert measurements[2]["result_without"] == pytest.approx(10)
+    assert "on the systematic errors" in run(*arguments).stdout
+
+
+def test_a_correlated_file_reports_its_repairs_and_keeps_its_names_out_of_the_cache(run):
+    text = run("examples", "top-mass").stdout.replace('"btag"', '"[bold]tagging"')
+    report = json.loads(run("combine", "top.toml", "--json", **{"top.toml": text}).stdout)
+    methods, sources = report["methods"], {x["name"]: x for x in report["sources"]}
+    assert (methods["cowan"]["value"], methods["cowan"]["status"]) == (
+        pytest.approx(172.544, abs=1e-3),
+        "converged",
+    )
+    assert methods["weighted_mean"]["error"] == pytest.approx(0.33, abs=1e-3)
+    assert (sources["LHCbJES"]["rank"], sources["PDF"]["fitted_inflation"]) == (2, None)
+    assert max(sources, key=lambda name: sources[name]["impact"]) == "LHCbJES"
+    assert report["tensions"][0]["between"] == ["ATLAS", "CMS"]
+    assert "0.36 for (e, f) and 0.86 for (f, e)" in report["notes"][0]
+    assert "moved the result" in report["notes"][1]
+    assert "\n[bold]tagging " in run("combine", "top.toml").stdout
+    cached = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*.trace")
+    assert not any(b"tagging" in file.read_bytes() for file in cached)

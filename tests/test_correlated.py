@@ -326,3 +326,10 @@ def test_vmap_marks_what_the_constructor_cannot_refuse():
     expected = best(0.4, 0.09).mu, best(1.0, 0.25).mu, np.nan, np.nan
     assert_allclose(found.mu, expected, atol=1e-4)
     assert (found.status[2:] == dubio.Status.INVALID_INPUT).all()
+
+
+def test_more_maxima_than_an_interval_can_follow_are_refused():
+    simple = dubio.independent(10.0 * np.arange(12), 0.01, dubio.ErrorOnError.from_epsilon(1))
+    model = dubio.independent(simple.values, 0.01, simple.eoe, design=np.ones((12, 1)))
+    assert dubio.interval(model, 0.9999, "wilks").status == dubio.Status.TOO_MANY_MAXIMA
+    assert dubio.interval(model, 0.9, "wilks").converged

@@ -223,3 +223,10 @@ def test_repetitions_refuse_what_they_would_ignore():
     for model in dubio.independent([1, 2], 1, eoe, stat=9), dubio.correlated([1, 2], np.eye(2)):
         with pytest.raises(dubio.InputError, match="wholly doubted"):
             dubio.simulate_repetitions(0, model, 0.0, 10)
+
+
+def test_no_minimum_hides_between_the_jumps_of_the_biases():
+    rng, syst = np.random.default_rng(5), np.geomspace(0.02, 1, 9)
+    for values in rng.normal(0, 4, (60, 9)):
+        grid = independent_deviance(values, 1.0, syst, 1.0, np.linspace(-8, 8, 321))
+        assert dubio.fit(stat_and_syst(values, 1.0, syst, 1.0)).deviance <= grid.min() + 1e-9

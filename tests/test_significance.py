@@ -141,3 +141,13 @@ def test_asymmetric_errors_are_those_at_the_models_own_fit():
     assert dubio.fit(other).mu == pytest.approx(mu)
     with pytest.raises(dubio.InputError, match="same values"):
         dubio.at_fitted_errors(simple, stat_and_syst(VALUES + 1, *LOWER, 0.5))
+
+
+def test_one_sided_shifts_keep_their_correlation():
+    def side(shifts):
+        source = np.array(shifts), np.ones((2, 2)), 0.5
+        return Problem(np.array([0.0, 0.3]), np.eye(2), np.zeros(2), 0.5, (source,)).model()
+
+    shared = dubio.at_fitted_errors(side([1.0, 0.0]), side([0.0, 1.0])).sources[0]
+    assert (shared.shifts[:2] > 0.1).all()
+    assert (shared.correlation[0, 1], shared.rank.item()) == (1, 1)

@@ -132,3 +132,20 @@ def test_a_bad_study_names_the_key(tmp_path, content, message):
     (tmp_path / "study.toml").write_text(content)
     with pytest.raises(dubio.InputError, match=r"study\.toml.*" + re.escape(message)):
         load_study(str(tmp_path / "study.toml"))
+
+
+def test_the_calibrated_interval_covers_with_known_errors():
+    wilks, toys = results(errors=[1.0] * 3, stat=0.3, methods=["wilks", "toys"], toys=10_000)
+    assert wilks["coverage"] == pytest.approx(0.501, abs=0.015)
+    assert toys["coverage"] == pytest.approx(0.6827, abs=0.02)
+
+
+def test_a_study_of_one_parameter_of_a_line_is_exact_without_doubt(tmp_path):
+    rows = "".join(f"[[measurement]]\nvalue = 0\nerror = 2\nx = {x}\n" for x in (-1, 0, 1))
+    (tmp_path / "line.toml").write_text("polynomial = 1\n" + rows)
+    settings = {"data": str(tmp_path / "line.toml"), "epsilon": 0.0, "methods": ["weighted_mean"]}
+    (row,) = results(**settings, parameter="c1", toys=4000)
+    assert row["coverage"] == pytest.approx(0.6827, abs=3 * row["coverage_error"])
+    assert row["median_width"] == pytest.approx(2 * 2 / 2**0.5, rel=1e-4)
+    with pytest.raises(dubio.InputError, match="choose from c0, c1"):
+        results(**settings)

@@ -102,7 +102,7 @@ def _affordable(system: System, effort: Effort) -> Effort:
 
 
 def _neighbours(system: System, effort: Effort, best: Array, first: Array) -> tuple[Array, Array]:
-    """Return starts that switch one source's inflation on or off, in the shape of the `first` ones."""
+    """Return starts that switch one inflation on or off, in the shape of the `first` ones."""
     rows = system.rows
     least = -log1p(rows.doubt * rows.rank)
     raised = best - least

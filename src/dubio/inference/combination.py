@@ -249,7 +249,7 @@ def _plain(result: Result, model: Model) -> Result:
         if isinstance(model, Correlated)
         else ["stat", "syst", "error"]
     )
-    keys = {"known": "stat"} | {
+    keys = {"known": "known" if "stat" in names else "stat"} | {
         str(i) if isinstance(model, Correlated) else x: x for i, x in enumerate(names)
     }
 

@@ -16,7 +16,7 @@ AnyProfile = Profile | CorrelatedProfile
 
 
 def reach_to(profile: AnyProfile, landmarks: Landmarks, level: Array) -> Array:
-    """Return a distance beyond each outer anchor at which q is above `level`, if it can be computed."""
+    """Return a distance beyond each outer anchor where q is above `level`, or out of reach."""
     outer = jnp.array([0, -1])
     limit = profile.farthest * (jnp.ptp(landmarks.anchors) + landmarks.widths[outer])
 
