@@ -1,6 +1,6 @@
 """How often a batched fit or a toy misses the minimum, for known errors and correlated sources.
 
-The reference for correlated models descends from 200 random scales. For stat + syst it descends
+The reference for correlated models descends from 100 random scales. For stat + syst it descends
 from twelve points in every gap between the measurements.
 
 python bench/general_maximum.py [DESIGN ...]
@@ -22,8 +22,8 @@ from dubio.model.system import centre, over_systems, system_of
 from dubio.model.terms import standardise
 from dubio.numerics.batching import over_batch
 
-STARTS = 200
-TOYS = 1000
+STARTS = 100
+TOYS = 2000
 
 
 def random_starts(system):
@@ -76,7 +76,7 @@ def main():
         count = (
             TOYS
             * (10 if isinstance(model, dubio.Independent) else 1)
-            // (80 if model.size > 30 else 1)
+            // (100 if model.size > 30 else 1)
         )
         cells = [
             sum(

@@ -10,9 +10,10 @@ from dubio.cli import cache
 from dubio.errors import InputError
 from dubio.inference import combination
 from dubio.io.measurements import Measurements, read_measurements
+from dubio.model.checks import require_choice
 from dubio.model.correlated import MAX_CORRELATED, Correlated
 from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import Independent, Model
+from dubio.model.independent import Independent, Model, as_correlated
 from dubio.model.variations import separated, with_correlation, with_measurement
 
 MAX_COMPARED_GROUPS = 6
@@ -30,13 +31,19 @@ def report_of(
     correlations: str | None,
 ) -> dict[str, Any]:
     data = read_measurements(file, epsilon=epsilon, doubt=doubt)
+    by_correlation, scan_notes = _correlation_scan(data, correlations)
     scan = [
         ({"epsilon": x}, read_measurements(file, epsilon=x, doubt=doubt))
         for x in _numbers("--scan-epsilon", epsilons)
-    ] + _correlation_scan(data, correlations)
+    ] + by_correlation
     cache.enable()
     model = data.model()
     pairs, apart, notes = _comparisons(data, model)
+    if data.lower is not None:
+        notes.append(
+            "Asymmetric errors are taken at the best fit by the PDG's rule. The table, the checks "
+            "and the other methods use those sizes."
+        )
     sides = data.upper.total_errors, (data.lower or data.upper).total_errors
     variations = [varied.model() for _, varied in scan]
     found = combination.combine(model, sides, apart, variations, cl, seed, toys, cache.stored)
@@ -53,7 +60,7 @@ def report_of(
         "doubt": data.doubt,
         "cl": cl,
         "seed": seed,
-        "notes": [*getattr(model, "notes", ()), *notes],
+        "notes": [*getattr(model, "notes", ()), *notes, *scan_notes],
         "caveats": data.caveats,
         "sources": _sources(model, found.breakdown),
         "measurements": _measurements(data, model, found.breakdown),
@@ -74,23 +81,31 @@ def _numbers(option: str, text: str | None) -> list[float]:
 
 def _correlation_scan(
     data: Measurements, text: str | None
-) -> list[tuple[dict[str, Any], Measurements]]:
+) -> tuple[list[tuple[dict[str, Any], Measurements]], list[str]]:
+    """Return each point with its measurements, and a note if the source's scales become one."""
     if text is None:
-        return []
-    source, _, listed = text.rpartition("=")
-    if not source:
+        return [], []
+    name, _, listed = text.rpartition("=")
+    if not name:
         raise InputError(f"--scan-correlation is {text!r}; name the source, as in syst=0,0.5,1")
-    return [
-        (
-            {"source": source, "correlation": x},
-            dataclasses.replace(
-                data,
-                upper=with_correlation(data.upper, source, x),
-                lower=data.lower and with_correlation(data.lower, source, x),
-            ),
-        )
-        for x in _numbers("--scan-correlation", listed)
-    ]
+    sources = {source.name: source for source in as_correlated(data.upper).sources}
+    require_choice("the source of --scan-correlation", name, sources)
+    least, points = -1 / max(int(np.count_nonzero(sources[name].shifts)) - 1, 1), []
+    for x in _numbers("--scan-correlation", listed):
+        try:
+            if not least <= x <= 1:
+                raise InputError(f"this source's coefficient must lie from {least:.3g} to 1")
+            upper = with_correlation(data.upper, name, x)
+            lower = data.lower and with_correlation(data.lower, name, x)
+        except InputError as problem:
+            raise InputError(f"--scan-correlation at {x:g}: {problem}") from None
+        varied = dataclasses.replace(data, upper=upper, lower=lower)
+        points.append(({"source": name, "correlation": x}, varied))
+    note = (
+        f"In the scan, {name!r} has one scale for all measurements, where the headline gives each "
+        "its own. It then resists no outlier, and differs from the headline even at ρ = 0."
+    )
+    return points, [note] * (sources[name].per_measurement and sources[name].is_doubted)
 
 
 def _comparisons(
@@ -118,7 +133,12 @@ def _comparisons(
         error = np.where(error > 0, error, 1e-5 * model.total_errors.min())  # as good as exact
         is_last = np.arange(size + 1) == size
         apart.append(
-            separated(with_measurement(model, value, error, law, np.ones(1)), ~is_last, is_last, 0)
+            separated(
+                with_measurement(model.broadcast_to(value.shape), value, error, law, np.ones(1)),
+                ~is_last,
+                is_last,
+                0,
+            )
         )
     return pairs, apart, notes
 
@@ -135,6 +155,8 @@ def _measurements(data: Measurements, model: Model, parts: dict[str, Any]) -> li
         )
         if model.stat is not None:
             columns |= {"stat": model.stat, "syst": model.errors}
+    if data.lower is not None:
+        columns |= {"error_plus": data.upper.total_errors, "error_minus": data.lower.total_errors}
     columns |= {"weight": np.transpose(parts["weights"]), "pull": parts["pulls"]}
     columns["result_without"] = parts["leave_one_out"]
     lists = (x if isinstance(x, list) else x.tolist() for x in columns.values())
@@ -154,4 +176,5 @@ def _sources(model: Model, parts: dict[str, Any]) -> list[dict[str, Any]]:
         {"name": name, "impact": impact, "fitted_inflation": parts["error_inflation"].get(name)}
         | details.get(name, {})
         for name, impact in parts["impacts"].items()
+        if np.any(impact) or name != "stat"
     ]

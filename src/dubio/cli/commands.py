@@ -15,7 +15,11 @@ def combine(file: str, as_json: bool, **options: Any) -> None:
     from dubio.cli.combine import report_of
     from dubio.report.combination import combination_text
 
-    _print(report_of(file, **options), as_json, combination_text)
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    with console.status("Combining. A new shape of file first compiles, for up to a minute."):
+        report = report_of(file, **options)
+    _print(report, as_json, combination_text)
 
 
 def study(config: str, as_json: bool) -> None:

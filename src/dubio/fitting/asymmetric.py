@@ -67,7 +67,19 @@ def _mixed(upper: Any, lower: Any, share: Array) -> Model:
         return np.where(up != 0, up, down)
 
     def source(up: Source, down: Source) -> Source:
-        return dataclasses.replace(up, shifts=mix(up.shifts, down.shifts))
+        shifts, matrix = mix(up.shifts, down.shifts), up.correlation
+        if not np.array_equal(matrix, down.correlation):  # as for totals: mix what they share
+            parts = [
+                x.shifts[..., None] * x.shifts[..., None, :] * x.correlation for x in (up, down)
+            ]
+            weight = (share[..., None] + share[..., None, :]) / 2
+            matrix = (
+                (weight * parts[0] + (1 - weight) * parts[1])
+                / shifts[..., None]
+                / shifts[..., None, :]
+            )
+            matrix = np.where(np.eye(upper.size), 1.0, np.nan_to_num(matrix).clip(-1, 1))
+        return dataclasses.replace(up, shifts=shifts, correlation=matrix)
 
     if isinstance(upper, Independent):
         errors, stat = jax.tree.map(mix, (upper.errors, upper.stat), (lower.errors, lower.stat))

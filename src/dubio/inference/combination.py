@@ -92,7 +92,7 @@ def combine(
         _plain(fitness, model),
         _plain(vars(by_source(generic, Breakdown(**parts))) | {"leave_one_out": without}, model),
         [_plain(_row(x, i), model) for x in tensions for i in range(len(x["status"]))],
-        [_finished("cowan", x, model) for x in varied],
+        [_finished(f"cowan at scan point {i}", x, model) for i, x in enumerate(varied, 1)],
     )
 
 
@@ -183,7 +183,7 @@ def _averages(cl: Array, model: Model, sides: Sequence[Array]) -> dict[str, Resu
         plain = least_squares(model)
         error = plain.error * plain.scale_factor
         scaled = _gaussian(plain, error, error, cl)
-        scaled |= {"scale_factor": plain.scale_factor, "within_cut": model.mask.sum()}
+        scaled |= {"scale_factor": plain.scale_factor}
     unscaled = _gaussian(plain, plain.error, plain.error, cl) | {"chi_squared": plain.chi_squared}
     return {
         "pdg": scaled,

@@ -62,7 +62,13 @@ def with_correlation(model: Model, source: str, coefficient: Any) -> Correlated:
     def changed(source: Source) -> Source:
         if source.name != name:
             return source
-        return Source(name, source.shifts, matrix if model.size > 1 else matrix**0, source.eoe)
+        return Source(
+            name,
+            source.shifts,
+            matrix if model.size > 1 else matrix**0,
+            source.eoe,
+            rank=source.rank,
+        )
 
     return rebuilt(model, [changed(source.as_source()) for source in model.sources])
 

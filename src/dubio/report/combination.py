@@ -72,7 +72,8 @@ class _Parameter:
             mean = with_errors(result["mean"], result["std"], result["std"], self.exponent)
             return f"{doubt}median; mean {mean}"
         if name == "pdg":
-            return f"S = {result['scale_factor']:.2f}, from {result['within_cut']} within the cut"
+            cut = f", from {result['within_cut']} within the cut" if "within_cut" in result else ""
+            return f"S = {result['scale_factor']:.2f}{cut}"
         return f"χ² = {result['chi_squared']:.1f}" if name == "weighted_mean" else doubt[:-2]
 
 
@@ -115,8 +116,9 @@ def _headline(report: Result, parameters: list[_Parameter]) -> Iterator[Text]:
         subject = f"The interval for {x.name}" if x.name else "The interval"
         if len(x.headline["pieces"]) > 1:
             yield plain(f"{subject} has {x.pieces(x.headline)}. The errors span them all.")
-        if x.headline["status"] == "imprecise":
-            error = x.headline["monte_carlo_error"]
+        error = x.headline["monte_carlo_error"]
+        length = sum(upper - lower for lower, upper in x.headline["pieces"])
+        if x.headline["status"] == "imprecise" and error > 0.005 * length:  # it may be another's
             yield plain(
                 f"The toys ran out. {subject} has a Monte Carlo error of {error:.2g} at its "
                 "ends; raise --toys."
@@ -134,7 +136,7 @@ def _methods(parameter: _Parameter) -> RenderableType:
 def _tests(report: Result) -> Iterator[str]:
     fitness = report["goodness_of_fit"]
     name = "Q" if fitness["by_toys"] else "corrected Q"
-    observed = f"{name} = {fitness['statistic']:.1f} for {fitness['freedom']} degrees of freedom; "
+    observed = f"{name} = {fitness['statistic']:.1f} with N − P = {fitness['freedom']}; "
     yield "Goodness of fit: " + observed * math.isfinite(fitness["statistic"]) + _p_value(fitness)
     for test in report["tensions"]:
         yield f"Tension between {' and '.join(test['between'])}: {_p_value(test)}"

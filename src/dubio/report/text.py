@@ -49,17 +49,19 @@ def study_text(report: dict[str, Any]) -> Group:
         columns["Failed"] = [str(row["failed"]) for row in results]
     ensemble = {"cowan": "Cowan's", "dagostini": "D'Agostini's"}[settings["ensemble"]]
     doubted = "systematic" if report["doubt"] == "syst" else "total"
+    subject = f"parameter {settings['parameter']}, " if "parameter" in settings else ""
     heading = (
         f"{settings['toys']:,} experiments a row in {ensemble} ensemble, "
-        f"N = {report['size']}, {doubted} errors doubted.{'' if failed else ' No fit failed.'}"
+        f"{subject}N = {report['size']}, {doubted} errors doubted."
+        f"{'' if failed else ' No fit failed.'}"
     )
-    return Group(Text(heading), "", table(columns, zip(*columns.values(), strict=True)))
+    return Group(plain(heading), "", table(columns, zip(*columns.values(), strict=True)))
 
 
 def table(titles: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
     laid_out = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for title in titles:
-        laid_out.add_column(title, overflow="fold")  # an ellipsis would cut digits off
+        laid_out.add_column(plain(title), overflow="fold")  # an ellipsis would cut digits off
     for row in rows:
         laid_out.add_row(*map(plain, row))
     return laid_out
