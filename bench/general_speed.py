@@ -1,5 +1,6 @@
 """The top mass beside gvm-combinations, and stat + syst toys beside Numba: warm, in one run."""
 
+import dataclasses
 from functools import partial
 
 import baselines
@@ -15,7 +16,12 @@ FITS = 20_000
 
 def top_mass() -> None:
     model = dubio.read("example:top-mass")
-    toys, (peer, _) = dubio.simulate(1, model, 172.5, FITS), gvm_combination(model)
+    # The peer gets the published matrices. Repaired ones would give it more parameters to fit.
+    published = dubio.read("example:top-mass", epsilon=0)
+    pairs = zip(published.sources, model.sources, strict=True)
+    sources = tuple(dataclasses.replace(given, eoe=used.eoe) for given, used in pairs)
+    peer, _ = gvm_combination(dataclasses.replace(published, sources=sources))
+    toys = dubio.simulate(1, model, 172.5, FITS)
     ours = warm_seconds(
         {
             "batch": partial(dubio.fit, toys),

@@ -112,7 +112,7 @@ def test_linked_errors_share_a_scale(saved):
     data = read_measurements(saved('error_correlation = [["A", "C", 0.5]]\n' + WHOLE))
     expected = [
         Source("error", [0, 0.4, 0], "none", law(0.5), per_measurement=True),
-        Source("error of A, C", [0.3, 0, 0.5], 0.5, law(0.5)),
+        Source("error of A, C", [0.3, 0, 0.5], [[1, 0, 0.5], [0, 1, 0], [0.5, 0, 1]], law(0.5)),
     ]
     assert_same(data.upper, dubio.correlated(VALUES, np.zeros((3, 3)), expected))
     assert (data.doubt, data.epsilon, data.lower) == ("total", 0.5, None)

@@ -17,7 +17,6 @@ from dubio.toys.bootstrap import Replicas, bootstrap
 from dubio.toys.budgets import GROUPS, Budget
 
 BINS = 1024
-EDGES = np.linspace(0, 1, BINS + 1)
 _PULLS = 16
 
 
@@ -28,9 +27,13 @@ def bins_of(statistics: Array, ceiling: Array) -> Array:
 
 
 def cumulative(counts: Array) -> Array:
-    """Return the distribution function at the `EDGES`, without the failures."""
+    """Return the distribution function at the bins' edges, without the failures."""
     sums = jnp.pad(jnp.cumsum(counts[..., :-1], -1), [(0, 0)] * (counts.ndim - 1) + [(1, 0)]) * 1.0
     return sums / sums[..., -1:]
+
+
+def _below(root: Array, law: Array) -> Array:
+    return jnp.interp(root, jnp.linspace(0, 1, BINS + 1), law)
 
 
 def quantile(law: Array, levels: Array) -> Array:
@@ -75,7 +78,9 @@ def toy_threshold(
         other = _threshold(plain + control / _PULLS, cl, used, dataset.freedom, is_grouped=True)
         middle, error = jnp.where(other[1] < error, jnp.stack(other), jnp.stack([middle, error]))
     failures = plain[..., -1].sum(1).max()
-    has_failed = (failures > 2e-3 * jnp.minimum(cl, 1 - cl) * used + 1) | (middle > EDGES[-2] ** 2)
+    has_failed = (failures > 2e-3 * jnp.minimum(cl, 1 - cl) * used + 1) | (
+        middle > (1 - 1 / BINS) ** 2
+    )
     return jnp.where(has_failed, jnp.nan, ceiling * middle), ceiling * error, earlier + used
 
 
@@ -101,11 +106,11 @@ def _threshold(
         return quantile(laws[0], jnp.clip(levels, 0.5 / used, 1 - 0.5 / used))
 
     once = root_at(cl[None])[0]
-    level = jnp.interp(once, EDGES, laws[-1])
+    level = _below(once, laws[-1])
     if is_grouped:
         own, twice = cumulative(counts), root_at(level[None])[0]
-        at = jax.vmap(jnp.interp, (None, None, 0))
-        influences = at(once, EDGES, own[-1] - own[0]) - at(twice, EDGES, own[0])
+        at = jax.vmap(_below, (None, 0))
+        influences = at(once, own[-1] - own[0]) - at(twice, own[0])
         noise = jnp.sqrt(1.3 * influences.var(ddof=1) / GROUPS + (2 / used) ** 2)
     else:
         tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
@@ -148,7 +153,7 @@ def toy_p_value(
     counts, used = lax.while_loop(is_unfinished, add_block, start)
     laws, used = cumulative(counts), used.astype(observed.dtype)
     level = jnp.clip(laws[0, edge], 0.5 / used, 1 - 0.5 / used)
-    p_value = 1 - jnp.interp(quantile(laws[-1], level[None])[0], EDGES, laws[0])
+    p_value = 1 - _below(quantile(laws[-1], level[None])[0], laws[0])
     beyond = counts[0, edge:-1].sum()
     p_value = jnp.where(beyond == 0, 1 / used, jnp.maximum(p_value, 1 / used))
     relative = ((variance - 1) / jnp.maximum(beyond, 1) + 1 / (p_value * used)) * (1 - p_value)
