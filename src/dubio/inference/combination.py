@@ -68,7 +68,7 @@ def combine(
     for each in (model, *variations):
         require_calibratable(each, np.asarray(cl))
     settings, generic = (np.float64(cl), np.int64(seed)), _generic(model)
-    total = _generic(_for_dagostini(model))
+    total = _generic(_for_dagostini(model)) if isinstance(model, Correlated) else None
     sides = tuple(np.pad(x, (0, generic.size - model.size), "edge") for x in sides)
 
     def run(job: tuple[Any, ...]) -> Any:
@@ -77,13 +77,13 @@ def combine(
 
     jobs = [
         (_intervals, generic, _Limit(toys)),
-        (_others, generic, total, leave_one_out(generic), sides, _Limit(toys)),
+        (_others, generic, total, leave_one_out(generic), sides),
         *((_tensions, _generic(x), _Limit(toys)) for x in apart),
     ]
     with ThreadPoolExecutor(max(core_count(), 2)) as pool:
-        found, (others, fitness, parts, without), *tensions = pool.map(run, jobs)
+        (found, fitness, parts), (others, without), *tensions = pool.map(run, jobs)
         scan = [(_intervals, _generic(x), _Limit(toys)) for x in variations]
-        varied = [methods["cowan"] for methods in pool.map(run, scan)]
+        varied = [methods["cowan"] for methods, *_ in pool.map(run, scan)]
     found |= others
     if isinstance(model, Correlated):  # it would be that of the pooled measurements
         del found["dagostini"]["log_evidence"]
@@ -131,29 +131,23 @@ def _generic(model: Model) -> Any:
     return dataclasses.replace(padded, eoe=law, mask=np.pad(model.mask, extra))
 
 
-def _intervals(cl: Array, seed: Array, model: Model, limit: _Limit) -> dict[str, Result]:
+def _intervals(
+    cl: Array, seed: Array, model: Model, limit: _Limit
+) -> tuple[Result, Result, Result]:
+    """These share most of their kernels, which one program compiles only once."""
     found = every_interval(model, cl, seed, limit.toys)
     methods = dict(zip(("cowan", "bartlett", "wilks"), map(_frequentist, found), strict=True))
     methods["cowan"]["monte_carlo_error"] = found[0].monte_carlo_error
-    return methods
+    fitness = _tested(goodness_of_fit, model, seed, limit)
+    return methods, fitness, dict(vars(stacked_breakdown(model)))
 
 
 def _others(
-    cl: Array,
-    seed: Array,
-    model: Model,
-    total: Model,
-    fewer: Model,
-    sides: Sequence[Array],
-    limit: _Limit,
-) -> tuple[dict[str, Result], Result, Result, Array]:
-    """These share many kernels, which one program compiles only once."""
-    return (
-        _posteriors(cl, seed, model, total) | _averages(cl, model, sides),
-        _tested(goodness_of_fit, model, seed, limit),
-        dict(vars(stacked_breakdown(model))),
-        fit_with(fewer, PROFILE).mu,
-    )
+    cl: Array, seed: Array, model: Model, total: Model | None, fewer: Model, sides: Sequence[Array]
+) -> tuple[dict[str, Result], Array]:
+    total = total or _for_dagostini(model)  # in the stored trace, solving for his law is free
+    methods = _posteriors(cl, seed, model, total) | _averages(cl, model, sides)
+    return methods, fit_with(fewer, PROFILE).mu
 
 
 def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str, Result]:
