@@ -17,7 +17,7 @@ def combine(file: str, as_json: bool, **options: Any) -> None:
 
     console = Console(stderr=True)
     console.quiet = not console.is_terminal
-    with console.status("Combining. A new shape of file first compiles, for up to a minute."):
+    with console.status("Combining. A new shape of file first compiles, for a minute or so."):
         report = report_of(file, **options)
     _print(report, as_json, combination_text)
 
