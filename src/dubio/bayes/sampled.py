@@ -38,10 +38,7 @@ def summarise_correlated(
     draws = _default_draws(system) if draws is None else _checked_draws(draws)
     arguments = (namespace(words).broadcast_to(words, (*batch, 2)), levels)
     summary, quantiles = over_systems(_summarise, system, batch, arguments, draws=draws)
-    ratios, inflation = summary["error_inflation"], {}
-    for source in model.doubted:
-        own, ratios = ratios[..., : source.rank.shape[-1]], ratios[..., source.rank.shape[-1] :]
-        inflation[source.name] = own if source.per_measurement else own[..., 0][()]
+    inflation = model.named_by_source(summary["error_inflation"])
     if not model.parameter_shape:
         quantiles = [x[..., 0][()] for x in quantiles]
         summary |= {

@@ -28,6 +28,7 @@ def study(config: str, as_json: bool) -> None:
 
     settings = load_study(config)
     cache.enable()
+    design = settings.design()
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Experiments", total=1.0)
@@ -36,8 +37,8 @@ def study(config: str, as_json: bool) -> None:
         {
             "results": results,
             "settings": settings.model_dump(exclude_none=True),
-            "size": settings.design().model.size,
-            "doubt": settings.design().doubt,
+            "size": design.model.size,
+            "doubt": design.doubt,
         },
         as_json,
         text.study_text,

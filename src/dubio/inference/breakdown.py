@@ -65,11 +65,7 @@ def by_source(model: Model, found: Any) -> Breakdown:
     else:
         names = ["known"] * (model.known_covariance is not None)
         names += [x.name for x in sorted(model.sources, key=lambda x: x.per_measurement)]
-        inflation, first = {}, 0
-        for source in model.doubted:
-            own = slice(first, first + model.size) if source.per_measurement else first
-            inflation[source.name] = found.error_inflation[..., own][()]
-            first += source.rank.shape[-1]
+        inflation = model.named_by_source(found.error_inflation)
     impacts = {name: found.impacts[..., index][()] for index, name in enumerate(names)}
     return dataclasses.replace(found, impacts=impacts, error_inflation=inflation)
 
@@ -107,8 +103,7 @@ def _of_sources(
         matrices = lax.broadcast_to_rank(matrices, weights.ndim + 1)
         return jnp.einsum("...pi,...sij,...pj->...ps", weights, matrices, weights)
 
-    ends = np.cumsum([source.rank.shape[-1] for source in model.doubted], dtype=int)
-    fitted = dict(zip((x.name for x in model.doubted), jnp.split(factors, ends, -1), strict=False))
+    fitted = model.split_by_source(factors)
     shared = [source for source in model.sources if not source.per_measurement]
     quoted = joined([source.quoted_scale for source in shared], -1, (0,))
     scales = product(quoted, joined([fitted.get(x.name, np.ones(1)) for x in shared], -1, (0,)))

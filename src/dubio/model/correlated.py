@@ -92,6 +92,20 @@ class Correlated:
             ** 0.5
         )
 
+    def split_by_source(self, numbers: Array) -> dict[str, Array]:
+        """Return each doubted source's part of a last axis that runs over all the scales."""
+        parts, first = {}, 0
+        for source in self.doubted:
+            last = first + source.rank.shape[-1]
+            parts[source.name], first = numbers[..., first:last], last
+        return parts
+
+    def named_by_source(self, numbers: Array) -> dict[str, Array]:
+        """Do as `split_by_source`, and drop the last axis of a source that has one scale."""
+        parts = self.split_by_source(numbers)
+        shared = (source.name for source in self.doubted if not source.per_measurement)
+        return parts | {name: parts[name][..., 0][()] for name in shared}
+
     def broadcast_to(self, batch: tuple[int, ...]) -> Self:
         values = namespace(self.values).broadcast_to(self.values, (*batch, self.size))
         return dataclasses.replace(self, values=values)

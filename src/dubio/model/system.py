@@ -18,7 +18,7 @@ from dubio.model.correlated import Correlated
 from dubio.model.sources import aligned, joined, product, stacked, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
-from dubio.numerics.matrices import orthonormalise
+from dubio.numerics.matrices import orthonormalise, with_diagonal_added
 from dubio.numerics.precision import Array, namespace
 
 LARGE_STEP = 8.0
@@ -261,8 +261,4 @@ def covariance_of(system: System, variances: Array) -> Array:
         return diagonal
     (known, doubted), size = system.matrices, len(diagonal)
     summed = (doubted.reshape(-1, size**2).T @ shared).reshape(size, size, -1)
-    return (
-        summed
-        + known[..., None]
-        + jnp.where(np.eye(size, dtype=bool)[..., None], diagonal[None], 0.0)
-    )
+    return with_diagonal_added(summed + known[..., None], diagonal)

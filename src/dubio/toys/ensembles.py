@@ -41,10 +41,9 @@ def simulate(
     toys = dataclasses.replace(model.broadcast_to(values.shape[:-1]), values=values)
     if isinstance(toys, Independent):
         return dataclasses.replace(toys, errors=quoted)
-    ends = np.cumsum([source.rank.shape[-1] for source in toys.doubted])
-    factors = dict(zip(toys.doubted, namespace(quoted).split(quoted, ends, -1), strict=False))
+    factors = toys.split_by_source(quoted)
     sources = tuple(
-        dataclasses.replace(x, quoted_scale=product(x.quoted_scale, factors.get(x, 1.0)))
+        dataclasses.replace(x, quoted_scale=product(x.quoted_scale, factors.get(x.name, 1.0)))
         for x in toys.sources
     )
     return dataclasses.replace(toys, sources=sources)
