@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dubio.bayes.posterior import Posterior as Posterior
     from dubio.bayes.posterior import posterior as posterior
+    from dubio.bayes.prior import Prior as Prior
+    from dubio.bayes.prior import normal_prior as normal_prior
+    from dubio.bayes.prior import prior as prior
     from dubio.errors import InputError as InputError
     from dubio.errors import Status as Status
     from dubio.fitting.asymmetric import at_fitted_errors as at_fitted_errors
@@ -45,6 +48,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "bayes.posterior": ("Posterior", "posterior"),
+    "bayes.prior": ("Prior", "normal_prior", "prior"),
     "errors": ("InputError", "Status"),
     "fitting.averages": ("PDGAverage", "WeightedMean", "pdg_average", "weighted_mean"),
     "fitting.fit": ("Fit", "fit", "likelihood_ratio", "log_likelihood"),

@@ -1,0 +1,1 @@
+"""Markov chains and distributions for NumPyro, on the likelihoods of the layers below."""
