@@ -11,6 +11,7 @@ from dubio.fitting.scales import PRECISE, THOROUGH, Effort, best_solution, searc
 from dubio.fitting.search import local_minima, lowest, polish
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import data_of
+from dubio.model.dispatch import extensible
 from dubio.model.independent import Independent, Model, with_arguments, with_mu
 from dubio.model.likelihood import Profile, deviance, log_normalisation
 from dubio.model.solution import Solution, log_constant
@@ -36,6 +37,7 @@ class Fit(HasStatus):
     status: Array  # a Status code for each fit
 
 
+@extensible
 def fit(model: Model) -> Fit:
     """Return the global maximum of the likelihood, for each row of the batch.
 
@@ -59,6 +61,7 @@ def fit_with(model: Model, effort: Effort) -> Fit:
     return over_batch(_fit, model.batch_shape, (model,), block=block, blocks_per_call=16)
 
 
+@extensible
 def log_likelihood(model: Model, mu: Any) -> Array:
     """Return ln L(mu), Cowan's profile. For whole errors it is the logarithm of Eq. (30).
 
@@ -70,6 +73,7 @@ def log_likelihood(model: Model, mu: Any) -> Array:
     return over_points(_log_likelihood, model, mu[..., 0])
 
 
+@extensible
 def likelihood_ratio(model: Model, mu: Any, *, parameters: Any = None) -> Array:
     """Return q(mu) = 2 ln[L(best fit) / L(mu)] ≥ 0. `mu` broadcasts against the batch axes.
 

@@ -16,6 +16,7 @@ from dubio.inference.dataset import CORRELATED_MODES, Dataset, analyse
 from dubio.inference.thresholds import wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
 from dubio.model.datasets import Data, data_of, over_datasets
+from dubio.model.dispatch import extensible
 from dubio.model.independent import Independent, Model, checked_parameters, with_arguments
 from dubio.model.status import HasStatus, downgrade, result_of
 from dubio.model.system import System
@@ -44,6 +45,7 @@ class Interval(HasStatus):
     status: Array
 
 
+@extensible
 def interval(
     model: Model,
     cl: Any = 0.6827,

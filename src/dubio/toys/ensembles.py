@@ -14,6 +14,7 @@ from dubio.fitting.scales import TOYS
 from dubio.model.checks import require, require_choice
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import Data, data_of, over_datasets
+from dubio.model.dispatch import extensible
 from dubio.model.independent import Independent, Model, require_model, with_mu
 from dubio.model.sources import product
 from dubio.model.status import downgrade, nan_unless_converged
@@ -28,6 +29,7 @@ ENSEMBLES = ("cowan", "dagostini")
 MAX_TOYS = 4_000_000_000  # a toy's index is a 32-bit counter
 
 
+@extensible
 def simulate(
     key: Any, model: Model, mu: Any, n: int, ensemble: str = "cowan", *, first: int = 0
 ) -> Any:
@@ -49,6 +51,7 @@ def simulate(
     return dataclasses.replace(toys, sources=sources)
 
 
+@extensible
 def toy_likelihood_ratios(
     key: Any,
     model: Model,
