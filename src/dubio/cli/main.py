@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from dubio.cli.scan import scan
 from dubio.errors import InputError
 
 app = typer.Typer(
@@ -41,15 +42,21 @@ def combine(
         str | None,
         typer.Option(metavar="SOURCE=R,R,...", help="Repeat it at these correlations of a source."),
     ] = None,
+    hierarchical: Annotated[
+        bool,
+        typer.Option(
+            "--hierarchical",
+            help="Add the hierarchical methods: ε learnt from the data, and an added variance.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Combine the measurements in FILE, by every method."""
     from dubio.cli import commands
 
     scans = {"epsilons": scan_epsilon, "correlations": scan_correlation}
-    commands.combine(
-        file, as_json, epsilon=epsilon, cl=cl, doubt=doubt, seed=seed, toys=toys, **scans
-    )
+    settings = {"epsilon": epsilon, "cl": cl, "doubt": doubt, "seed": seed, "toys": toys}
+    commands.combine(file, as_json, hierarchical=hierarchical, **settings, **scans)
 
 
 @app.command()
@@ -83,6 +90,9 @@ def examples(
         command = f"dubio {schema.command_for(entries) or 'combine'} {source}"
         listed.append(f"{command:42} # {entries.get('title', first_comment)}")
     typer.echo("\n".join(sorted(listed)))
+
+
+app.command()(scan)
 
 
 def main() -> None:
