@@ -5,19 +5,21 @@ The integrand has at most two peaks, which lie at the two roots for Cowan's bias
 as ε. Each gets a Gauss-Legendre panel on either side, in a sinh coordinate.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.polynomial import legendre
+from numpy.polynomial import hermite_e, legendre
 
 from dubio.bayes.scale_law import descent, finite_shape
 from dubio.model.biases import crossover, share
 from dubio.model.gamma import log_peak_density
 from dubio.model.terms import Terms
 from dubio.numerics.batching import on_cpu
-from dubio.numerics.elementary import computed_once, log, log1p
+from dubio.numerics.derivatives import change, custom_jvp
+from dubio.numerics.elementary import computed_once, log, log1p, polynomial
 from dubio.numerics.precision import Array
 
 _NODES, _WEIGHTS = legendre.leggauss(23)
@@ -86,7 +88,32 @@ def _expanded(factor: Factor, square: Array, is_wanted: Array) -> tuple[Array, A
     fraction, pull = factor.doubted / variance, jnp.where(is_wanted, square / variance, 0.0)
     slope, bend = fraction * (pull - 1) / 2, fraction**2 * (1 - 2 * pull) / 2
     correction = factor.doubt * (2 * slope + bend) + factor.doubt * slope * slope
-    return correction - (pull + log(variance)) / 2, 1 + factor.doubt * (slope + 0.75)
+    first_order = correction - (pull + log(variance)) / 2, 1 + factor.doubt * (slope + 0.75)
+    return _with_second_order(first_order, factor.doubt, fraction, pull)
+
+
+@custom_jvp
+def _with_second_order(results: Any, doubt: Array, fraction: Array, pull: Array) -> Any:
+    """Add the terms in ε⁴, which are negligible except in a second derivative."""
+    return results
+
+
+@_with_second_order.defjvp
+def _with_second_order_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    def added(results: Any, doubt: Array, fraction: Array, pull: Array) -> Any:
+        pull = jnp.minimum(pull, float(jnp.finfo(pull.dtype).max) ** 0.2)
+        # The Gaussian's derivatives by τ, over its height, and those of √τ times it.
+        series = [hermite_e.herme2poly([0] * 2 * n + [1])[::2].tolist() for n in range(1, 5)]
+        g1, g2, g3, g4 = (
+            (fraction / 2) ** n * polynomial(x, pull) for n, x in enumerate(series, 1)
+        )
+        # τ − 1 has the moments e + e², e + 5e², 7e² and 3e², for e = 4ε².
+        first, second = g1 + g2 / 2, g1 + 5 * g2 / 2 + 7 * g3 / 6 + g4 / 8
+        ratio = 25 / 128 + 29 * g1 / 16 + 25 * g2 / 16 + g3 / 4 - first * (g1 / 2 + 3 / 8)
+        terms = second - first**2 / 2, ratio
+        return tuple(x + change(4 * doubt**2 * y) for x, y in zip(results, terms, strict=True))
+
+    return jax.jvp(added, primals, tangents)
 
 
 def _integrated(factor: Factor, square: Array) -> tuple[Array, Array]:

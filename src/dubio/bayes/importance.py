@@ -30,6 +30,7 @@ from dubio.bayes.proposals import (
     resample,
     scattered,
 )
+from dubio.bayes.small_doubts import scored_system, with_differences, without_steep_score
 from dubio.fitting.scales import PRECISE, THOROUGH
 from dubio.model.system import System, lane_count
 from dubio.numerics.batching import on_cpu
@@ -74,6 +75,8 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
     at_modes = resample(_TEMPERING * modes.log_importance, _GROUP * _LEAST_ROUNDS)
     at_modes = at_modes.reshape(_GROUP, _LEAST_ROUNDS)
 
+    scored = scored_system(system)
+
     def one_round(state: tuple[Moments, Proposal], index: Array) -> tuple[Any, Any]:
         moments, local = state
         fitted, defensive = moments.laws(), modes.laws.take(at_modes[:, index % _LEAST_ROUNDS])
@@ -84,29 +87,33 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
             first = (index * _COMPONENTS + component) * lanes
             x = proposal.draw(words, component, (first + jnp.arange(lanes)).astype(jnp.uint32))
             x, ceiling = computed_once((x, proposal.ceilings[:, component, None]))
-            return x, computed_once(evaluate(system, directions, x, ceiling))
+            return x, computed_once(evaluate(scored, directions, x, ceiling))
 
         x, found = joined(lax.map(block, jnp.arange(_COMPONENTS)))
         each = proposal.log_densities(x)
-        log_weights = found.log_density - logsumexp(each, 0) + np.log(_COMPONENTS).item()
+        log_density = without_steep_score(found.log_density, system.rows.doubt, x)
+        log_weights = log_density - logsumexp(each, 0) + np.log(_COMPONENTS).item()
         log_ratios = logsumexp(log_weights[None] + x / 2, 1, keepdims=True)
         claims = log_weights[None] + jax.nn.log_softmax(each[:_GROUP], 0)
         moments = moments.blended(x, claims, 2 / (index + 3.0 + scales / lanes / 2))
         state = lax.stop_gradient((moments, _local(system, proposal, log_weights, found)))
-        return state, (log_weights, found.means, found.variances, log_ratios)
+        return state, (log_weights, found.means, found.variances, log_ratios, x, proposal.ceilings)
 
     fitted, local = (
         modes.laws.take(resample(modes.log_importance / 2, groups * _GROUP)) for groups in (1, 3)
     )
     results = lax.scan(one_round, (Moments.of(scattered(fitted)), local), jnp.arange(rounds))[1]
     adapted = jax.tree.map(lambda x: x[rounds // _LEAST_ROUNDS :], results)
-    log_weights, means, variances, log_ratios = joined(adapted)
+    log_weights, means, variances, log_ratios, *points = joined(adapted)
     log_total = logsumexp(log_weights)
     weights = jnp.exp(log_weights - log_total)
     return Sample(
-        Mixture(weights, means, variances),
-        log_total - np.log(len(weights)).item(),
-        jnp.exp(logsumexp(log_ratios, 1) - log_total),
+        *with_differences(
+            Mixture(weights, means, variances),
+            log_total - np.log(len(weights)).item(),
+            jnp.exp(logsumexp(log_ratios, 1) - log_total),
+            (system, directions, *points),
+        ),
         modes.is_resolved & (jnp.mean(log_weights == -jnp.inf) < _MOST_LOST_DRAWS),
         _LEAST_EFFECTIVE_DRAWS * (weights**2).sum() <= 1,
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from dubio.errors import InputError
 from dubio.model.checks import checked_mask, common_shape, measurement_shape, require_values
+from dubio.model.mapping import mappable
 from dubio.model.sources import (
     Component,
     Source,
@@ -35,6 +36,7 @@ MAX_SCALES = 2000
 MAX_PARAMETERS = 30
 
 
+@mappable
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Correlated:
@@ -55,6 +57,8 @@ class Correlated:
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.values.shape[:-1]
+
+    shape = batch_shape  # from which `jax.vmap` takes the length of its axis
 
     @property
     def size(self) -> int:

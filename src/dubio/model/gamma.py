@@ -14,8 +14,16 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from dubio.model.checks import common_shape, require
+from dubio.numerics.derivatives import root, square
 from dubio.numerics.elementary import polynomial
-from dubio.numerics.precision import Array, as_floats, evaluate, float64_scope, namespace
+from dubio.numerics.precision import (
+    Array,
+    as_floats,
+    evaluate,
+    float64_scope,
+    is_traced,
+    namespace,
+)
 from dubio.numerics.roots import bisect
 
 _SERIES_FROM_SHAPE = 12
@@ -51,7 +59,7 @@ class ErrorOnError:
         """Return the law for Cowan's relative error on the error, Eq. (39)."""
         epsilon = _checked("epsilon", epsilon, lambda x: x >= 0, "zero or positive")
         with np.errstate(over="ignore"):
-            return cls.from_epsilon_squared(epsilon**2)
+            return cls.from_epsilon_squared(square(epsilon) if is_traced(epsilon) else epsilon**2)
 
     @classmethod
     def from_epsilon_squared(cls, epsilon_squared: Any) -> Self:
@@ -73,9 +81,8 @@ class ErrorOnError:
 
     @property
     def epsilon(self) -> Array:
-        xp = namespace(self)
-        is_zero = self.epsilon_squared == 0  # keeps the gradient finite there
-        return xp.where(is_zero, 0.0, xp.sqrt(xp.where(is_zero, 1.0, self.epsilon_squared)))[()]
+        squared = self.epsilon_squared
+        return root(squared) if is_traced(squared) else np.sqrt(np.asarray(squared))
 
     @property
     def shape(self) -> Array:
@@ -174,11 +181,16 @@ def log_peak_density(shape: Array) -> Array:
     )
 
 
+def log_density_of_logarithm(shape: Array, log_omega: Array) -> Array:
+    """Return ln[ω g(ω)] for a mean of 1, written so that nothing cancels at large k."""
+    return log_peak_density(shape) + shape * (log_omega - jnp.expm1(log_omega))
+
+
 def _density_of_logarithm(law: ErrorOnError, omega: Array) -> Array:
-    """Return ω g(ω), written about the mean of ω so that nothing cancels at large k."""
+    """Return ω g(ω)."""
     omega, scale, shape = jnp.broadcast_arrays(omega, law.variance_scale, law.shape)
     x = omega * scale
-    density = jnp.exp(log_peak_density(shape) + shape * (jnp.log(x) - (x - 1)))
+    density = jnp.exp(log_density_of_logarithm(shape, jnp.log(x)))
     density = jnp.where(shape == jnp.inf, jnp.where(x == 1, jnp.inf, 0.0), density)
     return jnp.where((x <= 0) | (x == jnp.inf), 0.0, density)
 

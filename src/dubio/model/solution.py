@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from dubio.model.gamma import log_gamma_ratio
 from dubio.model.likelihood import updated_scale
 from dubio.model.system import System, covariance_of
+from dubio.numerics.derivatives import not_negative
 from dubio.numerics.elementary import computed_once, log1p, scaled_log1p
-from dubio.numerics.matrices import diagonal, inner, invert, times, with_diagonal_added
+from dubio.numerics.matrices import diagonal, inner, invert, solved, times, with_diagonal_added
 from dubio.numerics.precision import Array
 
 
@@ -45,7 +46,7 @@ class Solution(NamedTuple):
         """Cowan's Q for the biases at these scales. It is least at the best ones."""
         rows, shares = self.system.rows, self.shares(self.alpha, self.alpha)
         penalties = (1 + rows.doubt * rows.rank) * scaled_log1p(
-            jnp.maximum(self.scales * shares, 0.0), rows.doubt
+            not_negative(self.scales * shares), rows.doubt
         )
         return self.chi_squared + (penalties - shares).sum(0)
 
@@ -53,9 +54,29 @@ class Solution(NamedTuple):
     def next_log_scales(self) -> Array:
         """Return ln τ after one update, which never raises the deviance."""
         doubt = self.system.rows.doubt
-        return log1p(doubt * jnp.maximum(self.squared_biases, 0.0)) - log1p(
+        return log1p(doubt * not_negative(self.squared_biases)) - log1p(
             doubt * self.system.rows.rank
         )
+
+    @property
+    def update_slopes(self) -> Array:
+        """Return the derivatives of `next_log_scales` (second axis) by ln τ (first axis).
+
+        A source's biases B = τUα move α by −ΠB for each unit of its ln τ.
+        """
+        system, size, count = self.system, len(self.alpha), len(self.scales)
+        own = jnp.tile(jnp.eye(size), (1, (count - system.shared_count) // size))
+        parts = [own[..., None] * self.alpha[:, None]]
+        if system.matrices is not None:
+            parts.append(jnp.einsum("sij,jl->isl", system.matrices.doubted, self.alpha))
+        biases = computed_once(jnp.concatenate(parts, 1) * self.variances[None])
+        along = computed_once(inner(self.estimator, biases))
+        moves = times(self.inverse, biases) - inner(self.weighted.swapaxes(0, 1), along)
+        squares = computed_once(self.scales * inner(biases, self.alpha))
+        slopes = with_diagonal_added(
+            -inner(computed_once(moves), biases) * self.scales[None], squares
+        )
+        return slopes * (2 * system.rows.doubt / (1 + system.rows.doubt * squares))[None]
 
     @property
     def next_marginal_scales(self) -> Array:
@@ -113,13 +134,13 @@ def solve_at(system: System, log_scales: Array) -> Solution:
     rows, scales = system.rows, computed_once(jnp.exp(log_scales))
     covariance = covariance_of(system, scales * rows.quoted)
     inverse, log_determinant = invert(covariance)
-    weighted = computed_once(times(inverse, rows.design))
+    weighted = computed_once(solved(covariance, inverse, rows.design))
     is_fixed = (rows.design == 0).all(0)
     information = with_diagonal_added(inner(rows.design, weighted), is_fixed * 1.0)
     beta_covariance, log_information = invert(information)
     beta = computed_once(times(beta_covariance, inner(weighted, rows.values)))
     residuals = computed_once(rows.values - (rows.design * beta[None]).sum(1))
-    alpha = computed_once(times(inverse, residuals))
+    alpha = computed_once(solved(covariance, inverse, residuals))
     return Solution(
         system,
         scales,

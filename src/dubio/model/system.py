@@ -18,8 +18,9 @@ from dubio.model.correlated import Correlated
 from dubio.model.sources import aligned, joined, product, stacked, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
+from dubio.numerics.derivatives import no_second_derivative
 from dubio.numerics.matrices import orthonormalise, with_diagonal_added
-from dubio.numerics.precision import Array, namespace
+from dubio.numerics.precision import Array, is_traced, namespace
 
 LARGE_STEP = 8.0
 
@@ -94,11 +95,18 @@ def system_of(model: Correlated) -> System:
     own = [x.unit_covariance for x in doubted if x.per_measurement] + [np.ones(len(shared))]
     variance_scale = each_scale("eoe.variance_scale")
     xp = namespace(model.values, model.is_valid)
+    variances = [x.unit_covariance for x in certain if x.per_measurement]
+    # A scale exists only where there is an error to doubt, so the model changes at zero.
+    variances += [
+        no_second_derivative(x.shifts, x.shifts == 0)
+        for x in doubted
+        if x.per_measurement and is_traced(x.shifts)
+    ]
     rows = Rows(
         xp.where(*aligned(model.is_valid[..., None], model.values, np.nan)),
         np.ones((size, 1)) if model.design is None else model.design,
         model.mask,
-        total(np.zeros(size), *(x.unit_covariance for x in certain if x.per_measurement)),
+        total(np.zeros(size), *variances),
         product(joined(own, -1, ()), each_scale("quoted_scale"), variance_scale),
         variance_scale,
         2 * each_scale("eoe.epsilon_squared"),

@@ -14,6 +14,7 @@ from dubio.errors import Status
 from dubio.model.biases import crossover
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent, input_status
+from dubio.numerics.derivatives import no_second_derivative
 from dubio.numerics.elementary import computed_once, floor_power_of_two, fold
 from dubio.numerics.precision import Array
 
@@ -83,7 +84,7 @@ def make_terms(model: Independent) -> Terms:
     if model.stat is not None:  # with nothing to doubt, a term is that of a whole error at ε = 0
         is_doubted = errors > 0
         errors, known = (
-            jnp.where(is_doubted, errors, model.stat),
+            jnp.where(is_doubted, errors, model.stat + no_second_derivative(errors, ~is_doubted)),
             jnp.where(is_doubted, model.stat**2, 0.0),
         )
         inverse_freedom, scale = (

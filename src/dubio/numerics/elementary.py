@@ -14,6 +14,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from dubio.numerics.batching import on_cpu
+from dubio.numerics.derivatives import custom_jvp, define_slope
 from dubio.numerics.precision import Array
 
 _UNROLLED_TERMS = 32
@@ -68,7 +69,7 @@ def _split_exponent(x: Array) -> tuple[Array, Array]:
     return mantissa, excess.astype(jnp.int32).astype(x.dtype)
 
 
-@jax.custom_jvp
+@custom_jvp
 def log(x: Array) -> Array:
     """Return ln x, for positive, finite, normal x."""
     mantissa, exponent = _split_exponent(x)
@@ -76,7 +77,7 @@ def log(x: Array) -> Array:
     return ratio * polynomial(_ATANH_SERIES, ratio * ratio) + exponent * math.log(2)
 
 
-@jax.custom_jvp
+@custom_jvp
 def log1p(x: Array) -> Array:
     """Return ln(1 + x), for x ≥ 0. Infinity and NaN pass through."""
     mantissa, exponent = _split_exponent(1 + x)
@@ -86,22 +87,22 @@ def log1p(x: Array) -> Array:
     return lax.select(x < math.inf, result, x)
 
 
-log.defjvps(lambda tangent, _, x: tangent / x)
-log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
+define_slope(log, lambda tangent, x: tangent / x)
+define_slope(log1p, lambda tangent, x: tangent / (1 + x))
 
 
-@jax.custom_jvp
+@custom_jvp
 def scaled_log1p(x: Array, scale: Array) -> Array:
     """Return ln(1 + scale × x) / scale, which is x at a scale of zero, and smooth there."""
     scale = jnp.maximum(scale, float(jnp.finfo(x.dtype).eps) ** 3)
     return log1p(scale * x) * (1 / scale)
 
 
-def _by_scale(tangent: Array, result: Array, x: Array, scale: Array) -> Array:
+@scaled_log1p.defjvp
+def _scaled_log1p_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, scale), result = primals, scaled_log1p(*primals)
     is_small = scale * x < 1e-3  # where the closed form cancels
     series = x**2 * polynomial(_BY_SCALE_SERIES, jnp.where(is_small, scale * x, 0.0))
     closed = (x / (1 + scale * x) - result) / jnp.where(is_small, 1.0, scale)
-    return tangent * jnp.where(is_small, series, closed)
-
-
-scaled_log1p.defjvps(lambda tangent, _, x, scale: tangent / (1 + scale * x), _by_scale)
+    by_scale = jnp.where(is_small, series, closed)
+    return result, tangents[0] / (1 + scale * x) + tangents[1] * by_scale

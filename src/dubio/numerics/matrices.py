@@ -3,6 +3,10 @@
 None of this calls LAPACK. Its batched calls block XLA's threads, and two at once can deadlock.
 """
 
+import functools
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -18,6 +22,11 @@ def invert(matrix: Array, is_symmetric: bool = True) -> tuple[Array, Array]:
     """
     if matrix.ndim == 2 or len(matrix) == 1:
         return 1 / matrix, log(diagonal(matrix)).sum(0)
+    return _swept(matrix, is_symmetric)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _swept(matrix: Array, is_symmetric: bool) -> tuple[Array, Array]:
     index = jnp.arange(len(matrix))
 
     def sweep(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -37,6 +46,26 @@ def invert(matrix: Array, is_symmetric: bool = True) -> tuple[Array, Array]:
     start = matrix, jnp.zeros_like(matrix[0, 0])
     swept, log_determinant = lax.fori_loop(0, len(matrix), sweep, start, unroll=2)
     return -swept, log_determinant
+
+
+@_swept.defjvp
+def _swept_jvp(is_symmetric: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    result = _swept(*primals, is_symmetric)
+    turned = result[0] if is_symmetric else result[0].swapaxes(0, 1)
+    change = inner(turned, computed_once(inner(tangents[0].swapaxes(0, 1), result[0])))
+    return result, (-change, (turned * tangents[0]).sum((0, 1)))
+
+
+@jax.custom_jvp
+def solved(matrix: Array, inverse: Array, columns: Array) -> Array:
+    """Return `times(inverse, columns)`, whose derivative then needs none of the inverse."""
+    return times(inverse, columns)
+
+
+@solved.defjvp
+def _solved_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = computed_once(solved(*primals))
+    return result, times(primals[1], computed_once(tangents[2] - times(tangents[0], result)))
 
 
 def correlate(covariance: Array, normal: Array) -> Array:

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.precision import Array
 
 _MAX_STEPS = 500
 Equation = Callable[[Array, Any], Array]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(custom_jvp, static=(0,))
 def implicit_root(equation: Equation, root: Array, parameters: Any) -> Array:
     """Give derivatives to a `root` that solves `equation(root, parameters) = 0` elementwise."""
     return root

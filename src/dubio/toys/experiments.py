@@ -19,6 +19,7 @@ from dubio.model.likelihood import bias, derivatives, product_deviance, updated_
 from dubio.model.solution import solve_at
 from dubio.model.system import System, covariance_of, held_at
 from dubio.model.terms import Terms, error_unit, make_terms
+from dubio.numerics.derivatives import custom_jvp, root
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import correlate
 from dubio.numerics.precision import Array
@@ -53,16 +54,20 @@ class IndependentExperiments(NamedTuple):
     def drawn(self, truth: Array, variates: Variates, ensemble: str = "cowan") -> Independent:
         """Return toys with the measurement first. For D'Agostini, `truth` is what is quoted."""
         (normal, log_omega), model = variates, jax.tree.map(lambda x: x[:, None], self.model)
-        root_scale = jnp.sqrt(model.eoe.variance_scale)
         if ensemble == "cowan":
-            quoted = truth / root_scale * jnp.exp(log_omega / 2)
+            quoted = truth / jnp.sqrt(model.eoe.variance_scale) * jnp.exp(log_omega / 2)
         else:
-            truth, quoted = (
-                truth * root_scale * jnp.exp(-log_omega / 2),
-                truth * jnp.ones_like(normal),
-            )
-        spread = truth if model.stat is None else jnp.sqrt(truth**2 + model.stat**2)
-        return dataclasses.replace(model, values=spread * normal, errors=quoted)
+            quoted = truth * jnp.ones_like(normal)
+        values = self.spread(truth, log_omega, ensemble) * normal
+        return dataclasses.replace(model, values=values, errors=quoted)
+
+    def spread(self, truth: Array, log_omega: Array, ensemble: str) -> Array:
+        """Return the standard deviations of the values, given ω."""
+        if ensemble != "cowan":
+            root_scale = jnp.sqrt(self.model.eoe.variance_scale[:, None])
+            truth = truth * root_scale * jnp.exp(-log_omega / 2)
+        stat = self.model.stat
+        return truth if stat is None else jnp.sqrt(truth**2 + stat[:, None] ** 2)
 
     def prepared(self, toys: Independent) -> Terms:
         return computed_once(make_terms(toys))
@@ -132,8 +137,7 @@ class CorrelatedExperiments:
     def variates(self, words: Array, indices: Array) -> Variates:
         size, doubt = len(self.system.rows.mask), self.system.rows.doubt[:, 0]
         squares = jnp.pad(doubt / 2, (0, max(size - len(doubt), 0)))
-        epsilon = jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1.0)), 0.0)
-        normal, log_omega = draw(words, indices, len(squares), epsilon)
+        normal, log_omega = draw(words, indices, len(squares), root(squares))
         return normal[:size], log_omega[: len(doubt)]
 
     def drawn(self, truth: Array, variates: Variates, ensemble: str = "cowan") -> System:
@@ -142,9 +146,14 @@ class CorrelatedExperiments:
         quoted = truth * jnp.exp(log_omega)
         if ensemble != "cowan":
             quoted = truth * rows.variance_scale * jnp.ones_like(log_omega)
-            truth = quoted * jnp.exp(-log_omega)
-        values = correlate(covariance_of(self.system, truth), normal)
+        values = correlate(self.covariance(truth, log_omega, ensemble), normal)
         return self.system.with_rows(values=jnp.where(rows.mask, values, 0.0), quoted=quoted)
+
+    def covariance(self, truth: Array, log_omega: Array, ensemble: str) -> Array:
+        """Return that of the values, given ω."""
+        if ensemble != "cowan":
+            truth = truth * self.system.rows.variance_scale * jnp.exp(-log_omega)
+        return covariance_of(self.system, truth)
 
     def prepared(self, toys: System) -> System:
         return toys
@@ -194,7 +203,7 @@ def true_variances(system: System, log_scales: Array) -> Array:
     return jnp.exp(lax.fori_loop(0, _ESTIMATE_STEPS, update, log_scales)) * system.rows.quoted
 
 
-@jax.custom_jvp
+@custom_jvp
 def _differentiable(system: System, log_scales: Array, deviance: Array) -> Array:
     """Give derivatives to the `deviance` that a search found at these scales."""
     return deviance
