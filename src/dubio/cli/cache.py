@@ -1,9 +1,11 @@
 """Keep traced and compiled code between runs, to save seconds. It holds none of the data."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,21 @@ import platformdirs
 from jax import export
 
 from dubio.numerics.batching import tuned_jit
+
+# Tracing holds the interpreter. In turn, one job compiles while the next is traced.
+_TRACING = threading.Lock()
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+
+
+def favour_compiling() -> None:
+    """Switch off passes that take a quarter of the compiling, and gain a short run little.
+
+    XLA takes these from the environment alone, and only before it starts.
+    """
+    passes = ("loop_unrolling", "slp_vectorizer", "tiled_emitter")
+    options = ",".join(f"xla_cpu_disable_{name}" for name in passes)
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options={options} {flags}"
 
 
 def enable() -> None:
@@ -26,8 +43,9 @@ def enable() -> None:
                 jax.config.update("jax_compilation_cache_dir", folder)
 
 
-def stored(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Do as `jax.jit`, but store the trace too, as JAX does not."""
+def stored(function: Callable[..., Any], is_brief: bool = False) -> Callable[..., Any]:
+    """Do as `jax.jit`, but store the trace too, as JAX does not. Brief code is not optimised."""
+    jit: Any = functools.partial(jax.jit, compiler_options=_UNOPTIMISED) if is_brief else tuned_jit
 
     def call(*arguments: Any) -> Any:
         arrays, structure = jax.tree.flatten(arguments)
@@ -36,14 +54,15 @@ def stored(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*jax.tree.unflatten(structure, arrays))
 
         def run(trace: bytes | bytearray) -> Any:
-            return tuned_jit(export.deserialize(bytearray(trace)).call)(*arrays)
+            return jit(export.deserialize(bytearray(trace)).call)(*arrays)
 
         name = f"{function.__name__}-{_fingerprint(arrays, structure)}.trace"
         folder = _folder()
         if folder and (folder / name).exists():
             with contextlib.suppress(Exception):  # a damaged file is written anew
                 return run((folder / name).read_bytes())
-        content = export.export(jax.jit(flat))(*arrays).serialize()
+        with _TRACING:
+            content = export.export(jax.jit(flat))(*arrays).serialize()
         if folder:
             _write_whole(folder / name, content)
         return run(content)

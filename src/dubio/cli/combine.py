@@ -29,7 +29,10 @@ def report_of(
     toys: int | None,
     epsilons: str | None,
     correlations: str | None,
+    hierarchical: bool = False,
 ) -> dict[str, Any]:
+    if toys is None:
+        cache.favour_compiling()
     data = read_measurements(file, epsilon=epsilon, doubt=doubt)
     by_correlation, scan_notes = _correlation_scan(data, correlations)
     scan = [

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from dubio.errors import Status
 from dubio.fitting.scales import PRECISE, THOROUGH, Effort, best_solution, search
-from dubio.fitting.search import local_minima, lowest, polish
+from dubio.fitting.search import local_minima, lowest, polish, race
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import data_of
 from dubio.model.dispatch import extensible
@@ -27,6 +27,8 @@ from dubio.model.system import (
 from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
 from dubio.numerics.precision import Array
+
+_MANY = 60  # measurements, above which a descent from every start is costly
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +52,7 @@ def fit(model: Model) -> Fit:
 
 
 def fit_with(model: Model, effort: Effort) -> Fit:
-    """Do as `fit`, with this effort for a batch of correlated models."""
+    """Do as `fit`, with this effort for a batch of correlated or of large models."""
     (model,) = with_arguments(model)
     if isinstance(model, Correlated):
         found = over_fits(_fit_system, system_of(model), model.batch_shape, effort=effort)
@@ -58,7 +60,8 @@ def fit_with(model: Model, effort: Effort) -> Fit:
             found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
         )
     block = rows_within(2**12 if on_cpu() else 2**26, model.size * min(model.size, 8))
-    return over_batch(_fit, model.batch_shape, (model,), block=block, blocks_per_call=16)
+    kernel = _raced_fit if effort.is_frugal and model.size > _MANY else _fit
+    return over_batch(kernel, model.batch_shape, (model,), block=block, blocks_per_call=16)
 
 
 @extensible
@@ -123,6 +126,15 @@ def floored(ratio: Array) -> Array:
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
     best = best_fit(standard, local_minima(standard.terms))
+    return result_of(Fit, best.status, best.mu * standard.unit, best.deviance)
+
+
+def _raced_fit(model: Independent) -> Fit:
+    """Search as the toys do, about the median."""
+    standard = standardise(model)
+    terms = standard.terms
+    median = jnp.nanmedian(jnp.where(terms.precision > 0, terms.values, jnp.nan), 0, keepdims=True)
+    best = best_fit(standard, median + race(terms._replace(values=terms.values - median))[None])
     return result_of(Fit, best.status, best.mu * standard.unit, best.deviance)
 
 

@@ -32,7 +32,7 @@ from dubio.numerics.precision import Array, float64_scope
 from dubio.toys.budgets import budget_of
 
 Result = dict[str, Any]  # "value", "lower", "upper", "status", and what is particular to a method
-Jit = Callable[[Callable[..., Any]], Callable[..., Any]]
+Jit = Callable[[Callable[..., Any], bool], Callable[..., Any]]  # and whether the job is brief
 _METHODS = ("cowan", "bayesian", "bartlett", "wilks", "dagostini", "pdg", "weighted_mean")
 _TEST_SHARE = 1 / 16  # of the toys that one point of an interval may have
 
@@ -73,20 +73,23 @@ def combine(
 
     def run(job: tuple[Any, ...]) -> Any:
         with float64_scope():
-            return jax.device_get(jit(job[0])(*settings, *job[1:]))
+            return jax.device_get(jit(job[0], job[0] is _conventional)(*settings, *job[1:]))
 
     jobs = [
         (_intervals, generic, _Limit(toys)),
-        (_others, generic, total, leave_one_out(generic), sides),
+        (_others, generic, total if model.parameter_shape else None, leave_one_out(generic)),
+        (_conventional, generic, None if model.parameter_shape else total, sides),
         *((_tensions, _generic(x), _Limit(toys)) for x in apart),
     ]
     with ThreadPoolExecutor(max(core_count(), 2)) as pool:
-        (found, fitness, parts), (others, without), *tensions = pool.map(run, jobs)
+        (found, fitness, parts), (others, without), usual, *tensions = pool.map(run, jobs)
         scan = [(_intervals, _generic(x), _Limit(toys)) for x in variations]
         varied = [methods["cowan"] for methods, *_ in pool.map(run, scan)]
-    found |= others
-    if isinstance(model, Correlated):  # it would be that of the pooled measurements
-        del found["dagostini"]["log_evidence"]
+    found |= others | usual
+    if isinstance(model, Correlated):
+        del found["dagostini"]["log_evidence"]  # it would be that of the pooled measurements
+        for name in ("bayesian", "dagostini"):
+            del found[name]["error_inflation"]  # the sources have their fitted ones
     return Combination(
         {name: _finished(name, found[name], model) for name in _METHODS},
         _plain(fitness, model),
@@ -143,28 +146,34 @@ def _intervals(
 
 
 def _others(
-    cl: Array, seed: Array, model: Model, total: Model | None, fewer: Model, sides: Sequence[Array]
+    cl: Array, seed: Array, model: Model, total: Model | None, fewer: Model
 ) -> tuple[dict[str, Result], Array]:
-    total = total or _for_dagostini(model)  # in the stored trace, solving for his law is free
-    methods = _posteriors(cl, seed, model, total) | _averages(cl, model, sides)
+    if isinstance(model, Independent) and model.stat is None:
+        # As a batch of two, they share one compilation.
+        pair = model, _for_dagostini(model)
+        both = _posterior(
+            cl, seed, jax.tree.map(lambda *x: jnp.stack(jnp.broadcast_arrays(*x)), *pair)
+        )
+        methods = {"bayesian": _row(both, 0), "dagostini": _row(both, 1)}
+    else:
+        methods = {"bayesian": _posterior(cl, seed, model)}
+        methods |= {"dagostini": _posterior(cl, seed, total)} if total else {}
     return methods, fit_with(fewer, PROFILE).mu
 
 
-def _posteriors(cl: Array, seed: Array, model: Model, total: Model) -> dict[str, Result]:
-    is_correlated = isinstance(model, Correlated)
+def _conventional(
+    cl: Array, seed: Array, model: Model, total: Model | None, sides: Sequence[Array]
+) -> dict[str, Result]:
+    """The methods that run for milliseconds, however little the compiler optimises them."""
+    if isinstance(model, Independent) and model.stat is not None:
+        total = _for_dagostini(model)  # in the stored trace, solving for his law is free
+    methods = _averages(cl, model, sides)
+    return methods | ({"dagostini": _posterior(cl, seed, total)} if total else {})
 
-    def summary(model: Model) -> Result:
-        levels = (1 - cl) / 2, 0.5, (1 + cl) / 2
-        moments, (lower, median, upper) = summarise(model, *levels, key=seed)
-        if is_correlated:
-            del moments["error_inflation"]  # the sources have their fitted ones
-        return {"value": median, "lower": lower, "upper": upper} | moments
 
-    if isinstance(model, Correlated) or model.stat is not None:
-        return {"bayesian": summary(model), "dagostini": summary(total)}
-    # As a batch of two, they share one compilation.
-    both = summary(jax.tree.map(lambda *x: jnp.stack(jnp.broadcast_arrays(*x)), model, total))
-    return {"bayesian": _row(both, 0), "dagostini": _row(both, 1)}
+def _posterior(cl: Array, seed: Array, model: Model) -> Result:
+    moments, (lower, median, upper) = summarise(model, (1 - cl) / 2, 0.5, (1 + cl) / 2, key=seed)
+    return {"value": median, "lower": lower, "upper": upper} | moments
 
 
 def _averages(cl: Array, model: Model, sides: Sequence[Array]) -> dict[str, Result]:
