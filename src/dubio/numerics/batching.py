@@ -1,14 +1,17 @@
-"""Run a kernel over a batch, block by block, on all cores.
+"""Run a kernel over a batch, block by block, on all cores and devices.
 
 Blocks keep a kernel's work in the cache. Each core gets compiled calls of its own, which is several
 times faster than XLA's threading of small blocks. All calls have one of two shapes, so a new batch
-size compiles nothing, and the split never depends on the number of cores.
+size compiles nothing, and the split never depends on the number of cores. Several devices
+each take one such call, through JAX's sharding.
 """
 
+import contextlib
+import contextvars
 import functools
 import math
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh, PartitionSpec
 
 from dubio.numerics.precision import Array, deliver, float64_scope, is_traced, namespace
 
@@ -26,6 +30,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     # Our threads already fill the cores, and hoisting out of nested loops only slows compiling.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion",
 }
+_CALLS_KEPT_ON_DEVICE = 64  # the results of more calls are gathered in the host's memory
+_allowed_cores: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
 
 
 def on_cpu() -> bool:
@@ -36,6 +42,25 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def devices() -> list[Any]:
+    """Return the local devices, or only the one that `jax.default_device` has chosen."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+@contextlib.contextmanager
+def confined(cores: int, device: Any) -> Iterator[None]:
+    """Give this thread's batches only so many cores and one device, as others are busy too."""
+    token = _allowed_cores.set(cores)
+    try:
+        with jax.default_device(device):
+            yield
+    finally:
+        _allowed_cores.reset(token)
 
 
 def rows_within(budget: int, cost: int) -> int:
@@ -72,8 +97,12 @@ def over_batch(
         block = min(block, count)
         padded = _padded(rows, 0, -(-count // block) * block)
         return unflatten(_traced_blocks(kernel, block, settings, shared, padded))
-    call = functools.partial(_compiled_blocks(), kernel, block, settings, shared)
-    per_call = 1 if count == 1 else block * blocks_per_call
+    per_call, usable = 1 if count == 1 else block * blocks_per_call, tuple(devices())
+    if count > per_call and len(usable) > 1:
+        call = functools.partial(_sharded_blocks(kernel, block, settings, usable), shared)
+        per_call *= len(usable)
+    else:
+        call = functools.partial(_compiled_blocks(), kernel, block, settings, shared)
     return deliver(unflatten(_in_threads(call, rows, count, per_call)))
 
 
@@ -114,6 +143,23 @@ def _compiled_blocks() -> Kernel:
     return tuned_jit(_blocks, static_argnums=(0, 1, 2))
 
 
+@functools.cache
+def _sharded_blocks(
+    kernel: Kernel, block: int, settings: tuple[Any, ...], usable: tuple[Any, ...]
+) -> Kernel:
+    """Give each device the program that it would run alone. They never communicate."""
+    split = PartitionSpec("rows")
+    return tuned_jit(
+        jax.shard_map(
+            functools.partial(_blocks, kernel, block, settings),
+            mesh=Mesh(np.array(usable), ("rows",)),
+            in_specs=(PartitionSpec(), split),
+            out_specs=split,
+            check_vma=False,
+        )
+    )
+
+
 def tuned_jit(function: Kernel, **arguments: Any) -> Kernel:
     """Do as `jax.jit`, with compiler options, which only a top-level call takes."""
     return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None, **arguments)
@@ -131,15 +177,24 @@ def _padded(rows: Any, start: int, size: int) -> Any:
 
 
 def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
+    starts, device = range(0, count, per_call), jax.default_device.value
+    stays = not on_cpu() and len(devices()) == 1 and jax.enable_x64.value
+    stays = stays and len(starts) <= _CALLS_KEPT_ON_DEVICE
+
     def run(start: int) -> Any:
-        with float64_scope():
-            return jax.tree.map(np.asarray, call(_padded(rows, start, per_call)))
+        with float64_scope(), jax.default_device(device):
+            parts = call(_padded(rows, start, per_call))
+            return parts if stays else jax.tree.map(np.asarray, parts)
 
     if count <= per_call:
         return run(0)
-    starts, result = range(0, count, per_call), None
-    with ThreadPoolExecutor(core_count() if on_cpu() else 2) as pool:
-        for start, parts in zip(starts, pool.map(run, starts), strict=True):
+    threads = _allowed_cores.get() or (core_count() if on_cpu() else 2)
+    with ThreadPoolExecutor(threads) as pool:
+        calls = pool.map(run, starts) if threads > 1 else map(run, starts)
+        if stays:
+            return jax.tree.map(lambda *parts: jnp.concatenate(parts), *calls)
+        result = None
+        for start, parts in zip(starts, calls, strict=True):
             if result is None:
                 result = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), parts)
             for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(parts), strict=True):

@@ -39,7 +39,11 @@ def simulate(
     ones fluctuate; in D'Agostini's they are the quoted ones and the true ones fluctuate. The toys
     have the indices from `first` on, so a long run can be made in parts.
     """
-    values, quoted = over_toys(_simulate_block, key, model, mu, n, ensemble, first)
+    return as_models(model, *over_toys(_simulate_block, key, model, mu, n, ensemble, first))
+
+
+def as_models(model: Model, values: Array, quoted: Array) -> Any:
+    """Return the toys for the arrays of `in_user_units`."""
     toys = dataclasses.replace(model.broadcast_to(values.shape[:-1]), values=values)
     if isinstance(toys, Independent):
         return dataclasses.replace(toys, errors=quoted)
@@ -165,10 +169,8 @@ def drawable(status: Array, epsilon_squared: Array) -> Array:
     return downgrade(status, (epsilon_squared <= MAX_EPSILON**2).all(), Status.INVALID_INPUT)
 
 
-def draw_block(
-    data: Data, mu: Array, words: Array, start: Array, toys: int, ensemble: str, tested: int
-) -> tuple[Any, Any, Array, Array]:
-    """Return how to fit the toys, the toys, their unit and their status."""
+def set_up(data: Data, mu: Array, tested: int) -> tuple[Any, Array, Array]:
+    """Return how to draw and fit a dataset's toys, their unit and their status."""
     # The model's values are ignored; mu stands in for them, to be checked in their place.
     experiments: Any
     if isinstance(data, System):
@@ -187,13 +189,26 @@ def draw_block(
             IndependentExperiments(model),
             drawable(status, model.eoe.epsilon_squared),
         )
+    return experiments, unit, status
+
+
+def draw_block(
+    data: Data, mu: Array, words: Array, start: Array, toys: int, ensemble: str, tested: int
+) -> tuple[Any, Any, Array, Array]:
+    """Return how to fit the toys, the toys, their unit and their status."""
+    experiments, unit, status = set_up(data, mu, tested)
     variates = experiments.variates(words, start + jnp.arange(toys, dtype=jnp.uint32))
     return experiments, experiments.drawn(experiments.quoted, variates, ensemble), unit, status
 
 
 def _simulate_block(data: Data, mu: Array, *place: Array, **options: Any) -> Any:
+    return in_user_units(data, mu, *draw_block(data, mu, *place, **options))
+
+
+def in_user_units(
+    data: Data, mu: Array, experiments: Any, toys: Any, unit: Array, status: Array
+) -> tuple[Array, Array]:
     """Return the values, and the quoted errors or the factor on each quoted variance."""
-    experiments, toys, unit, status = draw_block(data, mu, *place, **options)
     if isinstance(data, System):
         before = experiments.system.rows.quoted
         factors = jnp.where(before > 0, toys.rows.quoted / jnp.where(before > 0, before, 1.0), 1.0)
