@@ -1,0 +1,150 @@
+"""The kernels of a curve's profile intervals: a threshold on q, and then the ends that it sets."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dubio.custom.curve import Curve
+from dubio.custom.experiments import CurveExperiments, truth_at
+from dubio.custom.maxima import KEPT, Maxima
+from dubio.custom.problem import Problem, problem_of
+from dubio.custom.profile import Table, ends_of, holding
+from dubio.errors import Status
+from dubio.fitting.landmarks import Landmarks
+from dubio.fitting.scales import ROUGH
+from dubio.inference.calibration import calibrate
+from dubio.inference.dataset import Dataset
+from dubio.inference.interval import Interval, is_calibratable, not_differentiable
+from dubio.inference.thresholds import correlated_bartlett, wilks_threshold
+from dubio.model.solution import solve_at
+from dubio.model.status import downgrade, result_of
+from dubio.model.system import System, diagonal_of
+from dubio.numerics.precision import Array
+from dubio.toys.budgets import Budget
+from dubio.toys.ensembles import drawable
+
+_RIVALRY = 20.0  # the rise of the deviance up to which a maximum is a start for every toy
+
+
+class Threshold(NamedTuple):
+    knots: Array
+    levels: Array
+    error: Array  # that its own Monte Carlo error gives an end
+    is_precise: Array
+    status: Array
+
+
+def _last(index: Array, count: int) -> Array:
+    """Return an order of the parameters that ends with `index`."""
+    return (jnp.arange(count) + index + 1) % count
+
+
+def analytic_threshold(
+    system: System, curve: Curve, maxima: Maxima, index: Array, cl: Array, is_corrected: Array
+) -> Threshold:
+    """Bartlett's factor is that of the model that is linear at the fit."""
+    problem, best = problem_of(system, curve)[0], maxima.points[:, :1]
+    linear = problem.linearised(best)
+    linear = linear.with_rows(design=linear.rows.design[:, _last(index, problem.count)])
+    factor = correlated_bartlett(solve_at(linear, best[problem.count :]), 1)[0]
+    is_level = (cl > 0) & (cl < 1)
+    level = wilks_threshold(jnp.where(is_level, cl, 0.5)) * jnp.where(is_corrected, factor, 1.0)
+    status = downgrade(maxima.status, is_level, Status.INVALID_INPUT)
+    return Threshold(jnp.arange(2, dtype=cl.dtype), level.repeat(2), 0 * cl, is_level, status)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _CurveDataset:
+    """What `calibrate` reads of a dataset."""
+
+    profile: Table
+    landmarks: Landmarks
+    modes: Maxima
+    experiments: CurveExperiments
+    held: Problem
+    best: Array
+    freedom: Array
+    epsilon_squared: Array
+
+    ceiling = Dataset.ceiling
+
+    def truth_at(self, point: Array) -> Array:
+        table = self.profile
+        distances = jnp.abs(table.nodes - point)
+        nearest = jnp.argmin(jnp.where(table.ratios < 1e5, distances, jnp.inf))
+        return truth_at(self.held, table.points[:, nearest, None])
+
+
+@jax.default_matmul_precision("highest")
+def calibrated_threshold(
+    system: System,
+    curve: Curve,
+    maxima: Maxima,
+    index: Array,
+    table: Table,
+    cl: Array,
+    precision: Array,
+    words: Array,
+    levels: int,
+    budget: Budget,
+) -> Threshold:
+    system, curve, maxima, cl = not_differentiable((system, curve, maxima, cl))
+    problem = problem_of(system, curve)[0]
+    rows, count = problem.system.rows, problem.count
+    are_valid = is_calibratable(cl) & (precision >= 0.001) & (precision <= 0.2)
+    status = drawable(downgrade(maxima.status, are_valid, Status.INVALID_INPUT), rows.doubt / 2)
+    places, order = jax.lax.sort((maxima.points[index, :KEPT], jnp.arange(KEPT)))
+    dataset: Any = _CurveDataset(
+        table,
+        Landmarks(places, maxima.widths[index, order]),
+        maxima,
+        CurveExperiments(problem, _last(index, count), 1, ROUGH, *_rivals(problem, maxima)),
+        holding(problem, index),
+        maxima.points[index, :1],
+        jnp.maximum(rows.mask.sum() - count, 0),
+        rows.doubt / 2,
+    )
+
+    def calibrated() -> tuple[Array, ...]:
+        found = calibrate(dataset, cl, words, precision, levels, budget)
+        return found.knots, found.thresholds, found.error, found.is_precise
+
+    calibrated = jax.jit(calibrated)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(calibrated))
+    *found, is_precise = jax.lax.cond(status == Status.CONVERGED, calibrated, lambda: nothing)
+    # An open end makes the interval long, and so would excuse any error of the others.
+    is_open = (table.ratios[np.array([0, -1])] <= found[1][np.array([0, -1])]).any()
+    is_precise &= ~is_open | (found[2] <= 2 * precision * maxima.widths[index, 0])
+    return Threshold(found[0], found[1], found[2], is_precise, status)
+
+
+def _rivals(problem: Problem, maxima: Maxima) -> tuple[Array, Array]:
+    """Return first the high maxima that no linear model can find from each other, and how many."""
+    points, rows = maxima.points[:, :KEPT], problem.system.rows
+    values, design = problem.predicted(points)
+    parameters, log_scales = jnp.split(points, [problem.count])
+    bends = values - values[:, :1] - design[..., 0] @ (parameters - parameters[:, :1])
+    variances = diagonal_of(problem.system, rows.quoted * jnp.exp(log_scales))
+    is_rival = ((bends**2 / variances).sum(0) > 4) & (maxima.rises[:KEPT] < _RIVALRY)
+    is_rival = is_rival.at[0].set(is_rival.any())
+    return parameters[:, jnp.argsort(~is_rival)], is_rival.sum()
+
+
+@jax.default_matmul_precision("highest")
+def interval_below(
+    system: System, curve: Curve, maxima: Maxima, index: Array, table: Table, threshold: Threshold
+) -> Interval:
+    knots, levels, error, is_precise, status = threshold
+    ends, count = ends_of(
+        problem_of(system, curve)[0], table, index, knots, levels, maxima.deviance
+    )
+    status = downgrade(status, (count > 0) & jnp.isfinite(levels).all(), Status.NOT_FINITE)
+    status = downgrade(status, table.has_best_fit, Status.STEP_LIMIT)
+    is_spare_out = maxima.rises[KEPT] > jnp.interp(maxima.points[index, KEPT], knots, levels)
+    status = downgrade(status, is_spare_out & (count <= len(ends)), Status.TOO_MANY_MAXIMA)
+    pieces = jnp.where(np.arange(len(ends)) < count, ends, jnp.nan).reshape(-1, 2)
+    found = result_of(Interval, status, maxima.points[index, 0], ends[0], ends[-1], pieces, error)
+    return dataclasses.replace(found, status=downgrade(status, is_precise, Status.IMPRECISE))
