@@ -45,6 +45,8 @@ def weight(term: Terms, bias: Array) -> Array:
 def term_deviance(term: Terms, residual: Array) -> Array:
     own = bias(term, residual)
     doubted = scaled_log1p(term.precision * own**2, term.doubt)
+    if term.excess is not None:
+        doubted += jnp.where(term.doubt * term.precision * own**2 > 1, term.excess, 0.0)
     return doubted if term.known is None else doubted + term.known * (weight(term, own) * own) ** 2
 
 

@@ -29,6 +29,7 @@ class Terms(NamedTuple):
     doubt: Array
     known: Array | None = None  # a², where errors have a known part
     crossover: Array | None = None  # the squared residual beyond which the bias takes most of it
+    excess: Array | None = None  # added to the deviance of a bias that is far beyond its error
 
 
 class Standardised(NamedTuple):

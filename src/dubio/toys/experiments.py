@@ -23,6 +23,12 @@ from dubio.numerics.derivatives import custom_jvp, root
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import correlate
 from dubio.numerics.precision import Array
+from dubio.toys.extremes import (
+    lost_deviance,
+    restored,
+    terms_with_errors_raised,
+    with_values_pulled_in,
+)
 from dubio.toys.variates import draw
 
 Variates: TypeAlias = tuple[Array, Array]  # z and ln ω
@@ -66,18 +72,28 @@ class IndependentExperiments(NamedTuple):
         if ensemble != "cowan":
             root_scale = jnp.sqrt(self.model.eoe.variance_scale[:, None])
             truth = truth * root_scale * jnp.exp(-log_omega / 2)
-        stat = self.model.stat
-        return truth if stat is None else jnp.sqrt(truth**2 + stat[:, None] ** 2)
+        if self.model.stat is None:
+            return truth
+        stat = self.model.stat[:, None]
+        return (
+            jnp.sqrt(truth**2 + stat**2) if truth.dtype == jnp.float64 else jnp.hypot(truth, stat)
+        )
 
     def prepared(self, toys: Independent) -> Terms:
-        return computed_once(make_terms(toys))
+        is_narrow = toys.values.dtype != jnp.float64
+        return computed_once(terms_with_errors_raised(toys) if is_narrow else make_terms(toys))
 
     def fit(self, terms: Terms) -> ToyFits:
+        is_narrow = terms.values.dtype != jnp.float64
+        terms = computed_once(with_values_pulled_in(terms)) if is_narrow else terms
         best, is_settled = polish(terms, race(terms))
-        at_zero, at_best = product_deviance(terms, jnp.stack([jnp.zeros_like(best), best]))
-        fits = ToyFits(
-            best, floored(at_zero - at_best), at_best, derivatives(terms, best).curvature
-        )
+        places = jnp.stack([jnp.zeros_like(best), best])
+        at_zero, at_best = product_deviance(terms, places)
+        curvature = derivatives(terms, best).curvature
+        if is_narrow:
+            lost = [lost_deviance(terms, mu) for mu in places]
+            best, at_zero, at_best = restored(best), at_zero + lost[0], at_best + lost[1]
+        fits = ToyFits(best, floored(at_zero - at_best), at_best, curvature)
         return _blanked(is_settled & jnp.isfinite(at_zero), fits)
 
     def estimate(self, terms: Terms, fits: ToyFits, is_free: bool) -> Array:
