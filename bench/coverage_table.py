@@ -22,9 +22,10 @@ def by_study(method: str, ensemble: str, toys: int) -> None:
             methods=[method],
             cl=LEVELS,
             toys=toys,
+            widths=0,
             seed=size,
         )
-        rows = run.run_study(study)
+        rows = run.run_study(study).results
         coverages = np.reshape([100 * row["coverage"] for row in rows], (-1, 2))
         print_row(
             size, *(f"{x:.1f} / {y:.1f}" for x, y in coverages), sum(row["failed"] for row in rows)
@@ -51,7 +52,6 @@ def by_whole_intervals(count: int) -> None:
 
 
 if __name__ == "__main__":
-    run.WIDTH_EXPERIMENTS = 2  # widths are not reported here
     by_study("toys", "cowan", 100_000)
     by_study("posterior", "dagostini", 50_000)
     by_whole_intervals(8000)

@@ -9,7 +9,8 @@ import numpy as np
 from timing import general_designs, print_header, print_row
 
 import dubio
-from dubio.study.methods import Experiments
+from dubio.study.experiments import Experiments
+from dubio.study.methods import METHODS
 
 LEVELS = np.array([0.6827, 0.9545])
 CASES = [  # the design, its ε, and the number of experiments
@@ -28,7 +29,7 @@ if __name__ == "__main__":
             continue
         truth = dubio.with_epsilon(designs[name], epsilon)
         experiments = Experiments(truth, 0, None, "cowan", 1, LEVELS, 0, count)
-        outcomes = [experiments.outcome(method) for method in ("toys", "bartlett")]
+        outcomes = [METHODS[method].outcome(experiments, 0.0) for method in ("toys", "bartlett")]
         cells = (
             " / ".join(f"{100 * x:.1f}" for x in np.nansum(each.covered, 1) / count)
             for each in outcomes

@@ -1,23 +1,23 @@
+import json
 import re
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 import dubio
-from dubio.study import run
+from dubio.study import methods, plan, run
 from dubio.study.config import Study, load_study
-from dubio.study.methods import Outcome
-from dubio.study.tally import Tally
+from dubio.study.stored_model import are_alike, as_stored, from_stored
+
+
+def finished(**settings):
+    return run.run_study(Study(**{"seed": 1, "widths": 0} | settings))
 
 
 def results(**settings):
-    return run.run_study(Study(seed=1, **settings))
-
-
-@pytest.fixture(autouse=True)
-def _few_widths(monkeypatch):
-    monkeypatch.setattr(run, "WIDTH_EXPERIMENTS", 15)
+    return finished(**settings).results
 
 
 def test_one_measurement_has_known_coverage_and_width():
@@ -32,7 +32,7 @@ def test_one_measurement_has_known_coverage_and_width():
         "toys": exact,
     }
     errors = dubio.simulate(1, dubio.independent([0], 2, dubio.ErrorOnError(1, 1)), 0, 15).errors
-    for row in results(errors=[2.0], epsilon=0.5, cl=0.9, toys=20_000):
+    for row in results(errors=[2.0], epsilon=0.5, cl=0.9, toys=20_000, widths=15):
         half_width = reach.pop(row["method"])
         assert (row["toys"], row["failed"]) == (20_000, 0)
         assert row["coverage"] == pytest.approx(
@@ -51,10 +51,8 @@ def test_one_measurement_has_known_coverage_and_width():
 
 
 def test_only_the_calibrated_interval_covers_in_cowans_ensemble():
-    errors, methods = np.linspace(1, 2, 5).tolist(), ["pdg", "wilks", "bartlett", "toys"]
-    for row in results(
-        errors=errors, epsilon=0.5, cl=[0.6827, 0.9545], methods=methods, toys=30_000
-    ):
+    errors, names = np.linspace(1, 2, 5).tolist(), ["pdg", "wilks", "bartlett", "toys"]
+    for row in results(errors=errors, epsilon=0.5, cl=[0.6827, 0.9545], methods=names, toys=30_000):
         if row["method"] == "toys":
             assert row["coverage"] == pytest.approx(row["cl"], abs=0.015)
         else:
@@ -76,7 +74,7 @@ def test_the_assumed_epsilon_is_what_the_methods_use():
         assert row["coverage"] == pytest.approx(expected, abs=3 * row["coverage_error"])
 
 
-def test_results_do_not_depend_on_the_size_of_the_parts(monkeypatch):
+def test_results_do_not_depend_on_the_size_of_the_shards():
     settings = {
         "errors": [2.0],
         "shape": 1.3,
@@ -84,19 +82,71 @@ def test_results_do_not_depend_on_the_size_of_the_parts(monkeypatch):
         "cl": 0.9,
         "methods": ["wilks", "toys"],
         "toys": 3000,
+        "widths": 15,
     }
     whole = results(**settings)
-    monkeypatch.setattr(run, "_NUMBERS_PER_PART", 2**17)
-    for first, second in zip(whole, results(**settings), strict=True):
+    for first, second in zip(whole, results(**settings, shard_toys=700), strict=True):
         assert first.pop("method") == second.pop("method")
         assert first == pytest.approx(second, rel=1e-12)
 
 
-def test_a_failed_experiment_is_counted_and_covers_nothing():
-    tally = Tally(levels=1, scale=1.0)
-    tally.add(Outcome(np.array([0.1, np.nan, -0.1, np.nan]), np.ones((1, 4))))
-    summary = tally.summary(0)
-    assert (summary["toys"], summary["failed"], summary["coverage"]) == (4, 2, 0.5)
+def test_a_method_is_one_function_and_its_failures_are_counted_and_replayed(monkeypatch):
+    def fragile(models, levels):
+        values = np.where(models.values[:, 0] > 2, np.nan, models.values[:, 0])
+        reach = 2 * stats.norm.ppf((1 + levels[:, None]) / 2)
+        return values, values[None] - reach, values[None] + reach
+
+    monkeypatch.setitem(methods.METHODS, "pdg", methods.from_intervals(fragile, 1))
+    study = finished(
+        errors=[2.0], methods="pdg", cl=0.9, alternatives=100, toys=3000, widths=15, shard_toys=700
+    )
+    truth = dubio.independent([0], 2, dubio.ErrorOnError(1, 1))
+    values = dubio.simulate(1, truth, 0, 3000).values[:, 0]
+    bad, (row,), (power,) = np.flatnonzero(values > 2), study.results, study.power
+    assert (row["failed"], row["toys"]) == (len(bad), 3000)
+    assert row["coverage"] == np.mean((values <= 2) & (values > -2 * 1.644854))
+    assert power["power"] == pytest.approx(1 - len(bad) / 3000)
+    failure = study.failures[0]
+    assert (failure["status"], failure["count"]) == ("not_finite", len(bad))
+    assert failure["first_toys"] == bad[:10].tolist()
+    replay = study.replay(failure["first_toys"][3])
+    assert replay.model.values == pytest.approx([values[bad[3]]], rel=1e-14)
+    assert replay.row["pdg_status"] == dubio.Status.NOT_FINITE
+    with pytest.raises(dubio.InputError, match="from 0 to 2999"):
+        study.replay(3000)
+
+
+def test_the_power_of_one_measurement_follows_the_noncentral_t():
+    reach = {
+        "wilks": np.sqrt(2 * np.expm1(stats.chi2.ppf(0.9, 1) / 3)),
+        "posterior": stats.t.ppf(0.95, 2),
+        "toys": stats.t.ppf(0.95, 2),
+    }
+    study = finished(errors=[2.0], cl=0.9, methods=[*reach], alternatives=[-3, 6], toys=3000)
+    assert len(study.power) == 6
+    for row in study.power:
+        law, end = stats.nct(2, row["alternative"] / 2), reach[row["method"]]
+        assert row["power"] == pytest.approx(
+            law.sf(end) + law.cdf(-end), abs=3 * row["power_error"]
+        )
+    assert len(study.plot().axes) == 2
+
+
+def test_a_stored_model_is_the_same_model():
+    for name in ("top-mass", "newton-g-correlated", "w-mass", "neutron-lifetime", "kaon-mass"):
+        model = dubio.read(f"example:{name}")
+        again = from_stored(json.loads(json.dumps(as_stored(model))))
+        assert are_alike(as_stored(again), as_stored(model))
+        for first, second in zip(jax.tree.leaves(again), jax.tree.leaves(model), strict=True):
+            assert np.allclose(first, second, rtol=1e-12, atol=1e-13 * np.abs(second).max())
+
+
+def test_a_data_file_is_read_once(tmp_path):
+    (tmp_path / "data.csv").write_text("value,stat,syst\n1,2,1\n5,3,1\n")
+    (tmp_path / "study.toml").write_text('data = "data.csv"')
+    study = load_study(str(tmp_path / "study.toml"))
+    (tmp_path / "data.csv").unlink()
+    assert plan.Plan.of(study).model.stat.tolist() == [2, 3]
 
 
 def test_errors_and_epsilon_come_from_a_data_file_beside_the_study(tmp_path):
@@ -106,9 +156,9 @@ def test_errors_and_epsilon_come_from_a_data_file_beside_the_study(tmp_path):
     assert (study.errors, study.epsilon, study.toys) == ([2, 3], [0.3], 10**6)
 
 
-@pytest.mark.parametrize("name", ["under-coverage", "misjudged-epsilon"])
+@pytest.mark.parametrize("name", ["under-coverage", "misjudged-epsilon", "five-sigma", "power"])
 def test_the_shipped_studies_load(name):
-    assert len(load_study(f"example:{name}").grid()) >= 3
+    assert plan.Plan.of(load_study(f"example:{name}")).shard_count >= 3
 
 
 @pytest.mark.parametrize(
@@ -125,6 +175,10 @@ def test_the_shipped_studies_load(name):
         ('errors = [1]\nmethods = ["minos"]', "\"methods\" has 'minos'"),
         ("errors = [1]\nshape = 1", '"shape" with "rate"'),
         ("epsilon = 1", '"errors" or "data"'),
+        ("errors = [1]\ntail = -1", '"tail" has -1'),
+        ("errors = [1]\nsampling = 'plain'", '"sampling" goes with "tail"'),
+        ("errors = [1]\ntail = 9\nalternatives = 1", '"alternatives" need "methods"'),
+        ("errors = [1]\nper_toy = true\nshard_toys = 1e7", "1,048,576 at most"),
         ("errors = [1", "not valid TOML"),
     ],
 )
@@ -144,8 +198,25 @@ def test_a_study_of_one_parameter_of_a_line_is_exact_without_doubt(tmp_path):
     rows = "".join(f"[[measurement]]\nvalue = 0\nerror = 2\nx = {x}\n" for x in (-1, 0, 1))
     (tmp_path / "line.toml").write_text("polynomial = 1\n" + rows)
     settings = {"data": str(tmp_path / "line.toml"), "epsilon": 0.0, "methods": ["weighted_mean"]}
-    (row,) = results(**settings, parameter="c1", toys=4000)
+    (row,) = results(**settings, parameter="c1", toys=4000, widths=15)
     assert row["coverage"] == pytest.approx(0.6827, abs=3 * row["coverage_error"])
     assert row["median_width"] == pytest.approx(2 * 2 / 2**0.5, rel=1e-4)
     with pytest.raises(dubio.InputError, match="choose from c0, c1"):
         results(**settings)
+
+
+def test_power_tail_and_replay_of_a_line_without_doubt_are_gaussian(tmp_path):
+    rows = "".join(f"[[measurement]]\nvalue = 0\nerror = 2\nx = {x}\n" for x in (0, 1, 2))
+    (tmp_path / "line.toml").write_text("polynomial = 1\n" + rows)
+    settings = {"data": str(tmp_path / "line.toml"), "parameter": "c0", "epsilon": 0.0}
+    study = finished(**settings, methods=["wilks", "toys"], alternatives=2, tail=25, toys=4000)
+    error = 2 * np.sqrt(5 / 6)
+    for row in study.power:
+        expected = stats.norm.cdf(2 / error - 1) + stats.norm.cdf(-2 / error - 1)
+        assert row["power"] == pytest.approx(expected, abs=3 * row["power_error"])
+    (tail,) = study.tails
+    assert tail["p_value"] == pytest.approx(stats.chi2.sf(25, 1), abs=3 * tail["p_value_error"])
+    assert tail["p_value_error"] < 0.2 * tail["p_value"]
+    replay = study.replay(77)
+    for model, q in ((replay.model, replay.row["q"]), (replay.tail_model, replay.row["tail_q"])):
+        assert (np.polyfit([0, 1, 2], model.values, 1)[1] / error) ** 2 == pytest.approx(q)

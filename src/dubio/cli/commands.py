@@ -5,9 +5,7 @@ from importlib import metadata
 from typing import Any
 
 from rich.console import Console, RenderableType
-from rich.progress import Progress
 
-from dubio.cli import cache
 from dubio.report import text
 
 
@@ -20,29 +18,6 @@ def combine(file: str, as_json: bool, **options: Any) -> None:
     with console.status("Combining. A new shape of file first compiles, for a minute or so."):
         report = report_of(file, **options)
     _print(report, as_json, combination_text)
-
-
-def study(config: str, as_json: bool) -> None:
-    from dubio.study.config import load_study
-    from dubio.study.run import run_study
-
-    settings = load_study(config)
-    cache.enable()
-    design = settings.design()
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Experiments", total=1.0)
-        results = run_study(settings, lambda fraction: progress.advance(task, fraction))
-    _print(
-        {
-            "results": results,
-            "settings": settings.model_dump(exclude_none=True),
-            "size": design.model.size,
-            "doubt": design.doubt,
-        },
-        as_json,
-        text.study_text,
-    )
 
 
 def _print(report: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType]) -> None:

@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with every digit.")]
+PlotFile = Annotated[str | None, typer.Option(metavar="FILE", help="Save a plot: PNG, PDF or SVG.")]
 
 
 @app.command()
@@ -62,12 +63,50 @@ def combine(
 @app.command()
 def study(
     config: Annotated[str, typer.Argument(help="A TOML file, or example:NAME.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Keep the shards here, and resume from them.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="Use N local Dask workers.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use the Dask cluster at this address.")
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run job I of an array of N jobs.")
+    ] = None,
+    plot: PlotFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure each method's coverage, bias and width with pseudo-experiments."""
-    from dubio.cli import commands
+    """Measure coverage, power and tail probabilities with pseudo-experiments."""
+    from dubio.cli import studies
 
-    commands.study(config, as_json)
+    studies.study(config, out, workers, scheduler, shard, plot, as_json)
+
+
+@app.command()
+def summary(
+    folder: Annotated[str, typer.Argument(help="The folder of dubio study --out.")],
+    plot: PlotFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the results in a study's FOLDER, finished or not."""
+    from dubio.cli import studies
+
+    studies.summary(folder, plot, as_json)
+
+
+@app.command()
+def replay(
+    source: Annotated[str, typer.Argument(help="A study's folder, or its TOML file.")],
+    toy: Annotated[int, typer.Argument(help="The toy's index, from 0.")],
+    point: Annotated[int, typer.Option(help="The grid point's index, from 0.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Draw one toy of a study again, and show its data and results."""
+    from dubio.cli import studies
+
+    studies.replay(source, toy, point, as_json)
 
 
 @app.command()

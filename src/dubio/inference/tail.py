@@ -84,9 +84,7 @@ def _weighted_ratios(data: Data, mu: Array, *place: Array, **options: Any) -> tu
 @jax.jit
 def tail_sums(ratios: Array, weights: Array, q: Array) -> TailSums:
     """Sum over the first axis. The other axes of the toys broadcast against `q`."""
-    ratios, weights = (
-        jnp.expand_dims(x, range(1, 2 + q.ndim - x.ndim)) for x in (ratios, weights)
-    )
+    ratios, weights = (jnp.expand_dims(x, range(1, 2 + q.ndim - x.ndim)) for x in (ratios, weights))
     has_failed = jnp.broadcast_to(jnp.isnan(ratios), (len(ratios), *q.shape))
     inside = jnp.where(ratios >= q[None], weights, 0.0)
     return TailSums(

@@ -1,1 +1,1 @@
-"""Coverage studies."""
+"""Studies of coverage, power and tails, in shards."""

@@ -1,8 +1,9 @@
 """A study's TOML file."""
 
+import functools
 import itertools
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pydantic
@@ -17,19 +18,18 @@ from dubio.inference.interval import (
 )
 from dubio.io.files import EXAMPLE_PREFIX
 from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
-from dubio.io.schema import Schema, load, validated
+from dubio.io.schema import Schema, as_list, load, validated
 from dubio.model.checks import require_choice
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import MAX_MEASUREMENTS, Independent, Model, independent
 from dubio.model.variations import with_epsilon, with_total_doubted
+from dubio.study.methods import METHODS
 from dubio.toys.ensembles import MAX_TOYS
 from dubio.toys.variates import MAX_EPSILON
 
-Method = Literal["weighted_mean", "pdg", "wilks", "bartlett", "posterior", "toys"]
-
-
-def _as_axis(entry: Any) -> Any:
-    return entry if isinstance(entry, list) else [entry]
+DEFAULT_METHODS = ("weighted_mean", "pdg", "wilks", "bartlett", "posterior", "toys")
+MAX_LABELLED_TOYS = 2**20  # in a shard that has a row for each, which is built in memory
+MAX_WIDTHS = 100_000
 
 
 def _as_count(entry: Any) -> Any:
@@ -38,12 +38,13 @@ def _as_count(entry: Any) -> Any:
 
 
 _Positive = Annotated[float, Field(gt=0)]
-_Axis = (BeforeValidator(_as_axis), Field(min_length=1))
+_Axis = (BeforeValidator(as_list), Field(min_length=1))
 _Epsilons = Annotated[list[Annotated[float, Field(ge=0, le=MAX_EPSILON)]], *_Axis]
 _Shapes = Annotated[list[Annotated[float, Field(ge=0.25 / MAX_EPSILON**2)]], *_Axis]
 _Rates = Annotated[list[_Positive], *_Axis]
 _Levels = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], *_Axis]
-_Methods = Annotated[list[Method], *_Axis]
+_Methods = Annotated[list[Literal[*METHODS]], *_Axis]  # type: ignore[valid-type]
+_Count = Annotated[int, BeforeValidator(_as_count)]
 
 
 class GridPoint(NamedTuple):
@@ -72,10 +73,26 @@ class Study(Schema):
     rate: _Rates | None = None
     assumed_epsilon: _Epsilons | None = None
     ensemble: Literal["cowan", "dagostini"] = "cowan"
-    methods: _Methods = Field(list(get_args(Method)))
+    methods: _Methods | None = None
     cl: _Levels = Field([0.6827])
-    toys: Annotated[int, BeforeValidator(_as_count), Field(ge=1, le=MAX_TOYS)] = 10_000
+    alternatives: Annotated[list[float], *_Axis] | None = None
+    tail: Annotated[list[Annotated[float, Field(ge=0)]], *_Axis] | None = None
+    sampling: Literal["importance", "plain"] | None = None
+    toys: Annotated[_Count, Field(ge=1, le=MAX_TOYS)] = 10_000
+    widths: Annotated[_Count, Field(ge=0, le=MAX_WIDTHS)] = 1000
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    shard_toys: Annotated[_Count, Field(ge=1, le=MAX_TOYS)] | None = None
+    per_toy: bool = False
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, table: Any) -> Any:
+        """A study of the tail has no methods unless it names some."""
+        if not isinstance(table, dict):
+            return table
+        if table.get("tail") is None:
+            return {"methods": list(DEFAULT_METHODS)} | table
+        return {"sampling": "importance"} | table
 
     @pydantic.model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -87,15 +104,22 @@ class Study(Schema):
             raise ValueError('to doubt "syst", give "stat" beside "errors"')
         if (self.shape is None) != (self.rate is None) or (self.shape and self.epsilon):
             raise ValueError('give either "epsilon", or "shape" with "rate"')
-        if "toys" in self.methods:
+        if self.sampling and not self.tail:
+            raise ValueError('"sampling" goes with "tail"')
+        if self.alternatives and not self.methods:
+            raise ValueError('"alternatives" need "methods" to test them')
+        if self.per_toy and (self.shard_toys or 0) > MAX_LABELLED_TOYS:
+            raise ValueError(f'with "per_toy", "shard_toys" is {MAX_LABELLED_TOYS:,} at most')
+        if "toys" in (self.methods or ()):
             if not all(map(is_calibratable, self.cl)):
                 raise ValueError(f'"cl": {LEVELS_REMEDY}')
             if len(self.errors or ()) > MAX_CALIBRATED_SIZE:
                 raise ValueError(f'"errors": toys calibrate {MAX_CALIBRATED_SIZE} at most')
         return self
 
+    @functools.cached_property
     def design(self) -> Design:
-        """Return the experiment to repeat. Of an asymmetric error, it takes the working size."""
+        """The experiment to repeat. Of an asymmetric error, it takes the working size."""
         if self.data is not None:
             data = read_measurements(self.data, doubt=self.doubt)
             return Design(data.model(), self._index(data.parameters), data.doubt, data.epsilon)
@@ -113,13 +137,14 @@ class Study(Schema):
         require_choice('"parameter"', self.parameter, parameters)
         return parameters.index(str(self.parameter))
 
-    def grid(self) -> list[GridPoint]:
+    def grid(self, own_epsilon: Any) -> list[GridPoint]:
+        """Return the grid, which has the design's `own_epsilon` if the study gives no law."""
         truths: list[tuple[dict[str, Any], ErrorOnError | None]] = [
             ({"epsilon": 0.5 / k**0.5, "shape": k, "rate": rate}, ErrorOnError(k, rate))
             for k, rate in itertools.product(self.shape or (), self.rate or ())
         ]
         truths += [({"epsilon": x}, ErrorOnError.from_epsilon(x)) for x in self.epsilon or ()]
-        truths = truths or [({"epsilon": self.design().epsilon}, None)]
+        truths = truths or [({"epsilon": own_epsilon}, None)]
         if self.assumed_epsilon is None:
             return [
                 GridPoint(s | {"assumed_epsilon": s["epsilon"]}, law, None) for s, law in truths
@@ -138,9 +163,10 @@ def load_study(source: str) -> Study:
     resolved = study.model_dump(exclude_none=True)
     if study.data is not None and not study.data.startswith(EXAMPLE_PREFIX):
         resolved["data"] = str(Path(source).parent / study.data)
+    study = validated(Study, resolved, source)
     try:
-        model, _, _, epsilon = validated(Study, resolved, source).design()
-        if "toys" in study.methods:
+        model, _, _, epsilon = study.design
+        if "toys" in (study.methods or ()):
             require_calibratable(
                 model if study.epsilon is None else with_epsilon(model, 0.5), np.array(study.cl)
             )
@@ -151,4 +177,5 @@ def load_study(source: str) -> Study:
     if is_replaced and isinstance(model, Independent) and model.stat is None:
         resolved |= {"data": None, "errors": model.errors.tolist()}
         resolved |= {"epsilon": epsilon} if is_unset else {}
-    return validated(Study, resolved, source)
+        return validated(Study, resolved, source)
+    return study

@@ -1,0 +1,98 @@
+"""What the commands for studies do."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from dubio.cli import cache
+from dubio.cli.commands import _print
+from dubio.errors import InputError
+from dubio.model.independent import Independent, Model
+from dubio.report.study import replay_text, study_text
+from dubio.report.study_plot import require_plottable
+from dubio.report.text import plain
+from dubio.study.cluster import dask_runner
+from dubio.study.config import load_study
+from dubio.study.folder import Folder
+from dubio.study.plan import Plan
+from dubio.study.results import StudyResults, open_study
+from dubio.study.run import run_locally, run_study
+
+_INTERRUPTED = 130
+
+
+def study(
+    config: str,
+    out: str | None,
+    workers: int | None,
+    scheduler: str | None,
+    shard: str | None,
+    plot: str | None,
+    as_json: bool,
+) -> None:
+    if sum(x is not None for x in (workers, scheduler, shard)) > 1:
+        raise InputError("give only one of --workers, --scheduler and --shard")
+    job, runner = (0, 1) if shard is None else _job(shard, out), run_locally
+    require_plottable(plot)
+    if workers is not None or scheduler is not None:
+        runner = dask_runner(workers or 1, scheduler)
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves a GPU to them
+    settings = load_study(config)
+    cache.enable()
+    console = Console(stderr=True)
+    try:
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("Shards", total=None)
+
+            def progress(done: int, total: int) -> None:
+                bar.update(task, completed=done, total=total)
+
+            results = run_study(settings, out, job=job, runner=runner, progress=progress)
+    except KeyboardInterrupt:
+        kept = f"{out} keeps the finished shards" if out else "only --out keeps finished shards"
+        print(f"dubio: interrupted; {plain(kept)}", file=sys.stderr, flush=True)
+        os._exit(_INTERRUPTED)  # an orderly exit would wait for the running shards
+    _show(results, plot, as_json)
+
+
+def summary(folder: str, plot: str | None, as_json: bool) -> None:
+    require_plottable(plot)
+    _show(open_study(folder), plot, as_json)
+
+
+def replay(source: str, toy: int, point: int, as_json: bool) -> None:
+    plan = Folder.open(source).plan if Path(source).is_dir() else Plan.of(load_study(source))
+    cache.enable()
+    found = StudyResults.merged(plan, ()).replay(toy, point)
+    models = {"model": found.model, "tail_model": found.tail_model}
+    report = {name: _described(model) for name, model in models.items() if model is not None}
+    _print(report | {"row": found.row}, as_json, replay_text)
+
+
+def _job(shard: str, out: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", shard)
+    if not found or int(found[2]) == 0 or int(found[1]) > int(found[2]):
+        raise InputError(f"--shard is {shard!r}; give I/N, with I from 0 to N - 1, or from 1 to N")
+    if out is None:
+        raise InputError("--shard needs --out, the folder that the jobs share")
+    return int(found[1]), int(found[2])
+
+
+def _described(model: Model) -> dict[str, Any]:
+    if isinstance(model, Independent):
+        stat = {} if model.stat is None else {"stat": model.stat.tolist()}
+        return {"values": model.values.tolist(), "errors": model.errors.tolist(), **stat}
+    shifts = {x.name: np.asarray(x.as_source().shifts).tolist() for x in model.doubted}
+    return {"values": model.values.tolist(), "shifts": shifts}
+
+
+def _show(results: StudyResults, plot: str | None, as_json: bool) -> None:
+    _print(results.report(), as_json, study_text)
+    if plot is not None:
+        results.plot(plot)

@@ -1,0 +1,83 @@
+"""A study as a figure: a panel for each level's coverage and power, and one for the tails."""
+
+from collections import defaultdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dubio.errors import InputError
+from dubio.report.study import AXIS_TITLES, Row, grid_axes, is_finished, setting_text
+
+_FORMATS = (".png", ".pdf", ".svg")
+_PANELS_ACROSS = 3
+
+
+def require_plottable(file: str | PathLike[str] | None) -> None:
+    """Refuse a file that cannot be saved, before a long run and not after it."""
+    if file is not None and Path(file).suffix.lower() not in _FORMATS:
+        raise InputError(f"{file}: give a plot a name that ends in {', '.join(_FORMATS)}")
+    if file is not None and not Path(file).parent.is_dir():
+        raise InputError(f"{file}: its folder does not exist")
+
+
+def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None) -> Any:
+    from matplotlib.figure import Figure
+
+    require_plottable(file)
+    settings, axes = report["settings"], grid_axes(report["settings"])
+    panels = [
+        (draw, [row for row in report[name] if row.get("cl") == cl])
+        for name, draw in (("results", _coverage), ("power", _power), ("tails", _tails))
+        for cl in dict.fromkeys(row.get("cl") for row in report[name])
+    ]
+    if not panels:
+        raise InputError("no shard is finished, so there is nothing to plot")
+    across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
+    figure = Figure(figsize=(5.2 * across, 4 * down), layout="constrained")
+    for number, (draw, rows) in enumerate(panels, 1):
+        panel = figure.add_subplot(down, across, number)
+        draw(panel, rows, axes)
+        panel.legend(fontsize="small")
+    title = f"N = {report['size']}, ensemble {settings['ensemble']}"
+    figure.suptitle(title + ("" if is_finished(report) else ", unfinished"))
+    if file is not None:
+        try:
+            figure.savefig(file, dpi=150)
+        except OSError as problem:
+            raise InputError(f"{file}: {problem.strerror}") from None
+    return figure
+
+
+def _coverage(panel: Any, rows: list[Row], axes: list[str]) -> None:
+    along = max(axes, key=lambda axis: len({str(row[axis]) for row in rows}))
+    _curves(panel, rows, along, "coverage", [axis for axis in axes if axis != along])
+    panel.axhline(rows[0]["cl"], color="black", linewidth=0.8, linestyle="--", label="nominal")
+    panel.set(xlabel=AXIS_TITLES[along], ylabel=f"Coverage at {100 * rows[0]['cl']:.10g}%")
+
+
+def _power(panel: Any, rows: list[Row], axes: list[str]) -> None:
+    _curves(panel, rows, "alternative", "power", axes)
+    panel.set(xlabel="Tested value", ylabel=f"Power at {100 * rows[0]['cl']:.10g}%")
+
+
+def _tails(panel: Any, rows: list[Row], axes: list[str]) -> None:
+    from scipy.special import chdtrc
+
+    _curves(panel, rows, "q", "p_value", axes)
+    q = np.linspace(min(row["q"] for row in rows), max(row["q"] for row in rows))
+    panel.plot(q, chdtrc(1, q), color="black", linewidth=0.8, linestyle="--", label="Wilks")
+    panel.set(xlabel="q", ylabel="Tail probability", yscale="log")
+
+
+def _curves(panel: Any, rows: list[Row], x: str, y: str, axes: list[str]) -> None:
+    """Draw a curve for each method, and each place on the other `axes`."""
+    curves = defaultdict(list)
+    for row in rows:
+        names = [f"{AXIS_TITLES[axis]} = {setting_text(row[axis])}" for axis in axes]
+        place = row[x] if isinstance(row[x], float) else setting_text(row[x])
+        label = ", ".join([row["method"], *names] if "method" in row else names)
+        curves[label].append((place, row[y], row[f"{y}_error"]))
+    for label, points in curves.items():
+        panel.errorbar(*zip(*sorted(points), strict=True), marker="o", markersize=3, label=label)

@@ -1,0 +1,110 @@
+"""Run shards on dask.distributed. Workers send their files back, so they need no shared disk."""
+
+import contextlib
+import itertools
+import json
+import logging
+import re
+import tempfile
+import uuid
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+
+import jax
+
+from dubio.errors import InputError
+from dubio.numerics.batching import core_count
+from dubio.study.plan import Plan
+from dubio.study.run import Runner, cores_per_shard
+from dubio.study.shards import run_shard
+
+_LEAST_IN_FLIGHT = 64
+_IN_FLIGHT_PER_THREAD = 4
+_CONNECT_SECONDS = 10
+
+
+def dask_runner(workers: int = 1, scheduler: str | None = None) -> Runner:
+    """Return a runner on the `scheduler` at an address, or else on so many local `workers`."""
+    if scheduler is not None and not re.fullmatch(r"((tcp|tls)://)?[^/]+:[0-9]+", scheduler):
+        raise InputError(f"the scheduler is {scheduler!r}; give HOST:PORT, after tcp:// or tls://")
+    try:
+        import distributed
+    except ImportError:
+        raise InputError('a cluster needs Dask; pip install "dubio[cluster]"') from None
+
+    def run(plan: Plan, indices: Iterable[int], count: int) -> Generator[bytes, None, None]:
+        threads = max(core_count() // workers, 1)
+        cores = 1 if scheduler else cores_per_shard(threads, count // workers)
+        try:
+            with _client(workers, threads, scheduler) as client:
+                yield from _submitted(client, plan, indices, cores)
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as problem:
+            raise InputError(f"the cluster gave up, and a new run resumes: {problem}") from None
+
+    return run
+
+
+@contextlib.contextmanager
+def _client(workers: int, threads: int, address: str | None) -> Iterator[Any]:
+    from distributed import Client
+
+    with contextlib.ExitStack() as stack:
+        cluster = address or stack.enter_context(local_cluster(workers, threads))
+        try:
+            client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as problem:
+            raise InputError(f"no Dask scheduler answers at {address}: {problem}") from None
+        yield stack.enter_context(client)
+
+
+@contextlib.contextmanager
+def local_cluster(workers: int, threads: int) -> Iterator[Any]:
+    """Start worker processes and their scheduler, all of which listen on loopback only."""
+    from distributed import LocalCluster
+
+    environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # the workers share any GPU
+    if cache := jax.config.values["jax_compilation_cache_dir"]:
+        environment["JAX_COMPILATION_CACHE_DIR"] = cache
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Without this, the scheduler's HTTP server listens on every interface.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            local_directory=scratch,
+            env=environment,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def _submitted(client: Any, plan: Plan, indices: Iterable[int], cores: int) -> Iterator[bytes]:
+    """Keep only a few shards for each thread in the scheduler, however many there are."""
+    from distributed import as_completed
+
+    run = uuid.uuid4().hex
+    # As a task, and not as scattered data, the plan outlives the worker that holds it.
+    shared = client.submit(_parsed, json.dumps(plan.contents), key=f"plan-{run}")
+    waiting = (
+        client.submit(run_shard, shared, i, cores, key=(f"shard-{run}", i), priority=-i)
+        for i in indices
+    )
+    running = as_completed(loop=client.loop)
+    batches = running.batches()
+    while True:
+        most = max(_LEAST_IN_FLIGHT, _IN_FLIGHT_PER_THREAD * sum(client.nthreads().values()))
+        running.update(list(itertools.islice(waiting, max(most - running.count(), 0))))
+        if running.is_empty():
+            return
+        yield from client.gather(next(batches))
+
+
+def _parsed(contents: str) -> Plan:
+    return Plan.from_contents(json.loads(contents))

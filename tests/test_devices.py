@@ -1,0 +1,41 @@
+"""Several devices, on virtual CPU ones, which need a process of their own."""
+
+import subprocess
+import sys
+
+SCRIPT = """
+import jax
+jax.config.update("jax_num_cpu_devices", 3)
+import numpy as np
+import dubio
+from dubio.numerics import batching
+from dubio.study.config import Study
+from dubio.study.run import run_study
+
+law = dubio.ErrorOnError.from_epsilon(0.5)
+plain = dubio.independent(np.zeros(3), [1, 2, 3], law)
+sourced = dubio.correlated(np.zeros(2), np.eye(2), [dubio.Source("s", [1, 2], 0.5, law)])
+study = Study(errors=[1.0, 2.0, 3.0], methods="wilks", toys=50_000, shard_toys=10_000, widths=0)
+
+def everything():
+    return (
+        dubio.toy_likelihood_ratios(1, plain, 0.0, 300_001).tolist(),
+        dubio.simulate(1, sourced, 0.0, 2001).values.tolist(),
+    )
+
+with jax.default_device(jax.devices()[0]):
+    alone = everything(), run_study(study).report()
+assert batching._sharded_blocks.cache_info().currsize == 0
+assert (everything(), run_study(study).report()) == alone
+assert batching._sharded_blocks.cache_info().currsize == 2
+
+def where(rows):
+    return rows * 0 + jax.lax.axis_index("rows")
+
+assert batching.over_batch(where, (7,), (np.arange(7),), block=2).tolist() == [0, 0, 1, 1, 2, 2, 0]
+"""
+
+
+def test_three_devices_share_the_work_and_change_no_result():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
