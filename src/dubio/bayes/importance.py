@@ -52,6 +52,7 @@ class Sample(NamedTuple):
     ratios: Array  # (K,): E[√τ]
     is_resolved: Array
     is_enough: Array
+    ratio_errors: Array  # (K,): relative to the ratios
 
 
 def gaussian_sample(system: System, directions: Array) -> Sample:
@@ -59,7 +60,8 @@ def gaussian_sample(system: System, directions: Array) -> Sample:
     nothing = jnp.zeros((0, 1))
     found = evaluate(system, directions, nothing, nothing)
     mixture, log_density = Mixture(jnp.ones(1), found.means, found.variances), found.log_density[0]
-    return Sample(mixture, log_density, nothing[:, 0], log_density > -jnp.inf, jnp.array(True))
+    none = nothing[:, 0]
+    return Sample(mixture, log_density, none, log_density > -jnp.inf, jnp.array(True), none)
 
 
 def importance_sample(system: System, directions: Array, words: Array, draws: int) -> Sample:
@@ -116,7 +118,15 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
         ),
         modes.is_resolved & (jnp.mean(log_weights == -jnp.inf) < _MOST_LOST_DRAWS),
         _LEAST_EFFECTIVE_DRAWS * (weights**2).sum() <= 1,
+        _ratio_errors(*lax.stop_gradient((weights, log_ratios))),
     )
+
+
+def _ratio_errors(weights: Array, log_ratios: Array) -> Array:
+    """Compare each round's share of a ratio with its share of the weight."""
+    rounds = log_ratios.shape[1]
+    gaps = jax.nn.softmax(log_ratios, 1) - weights.reshape(1, rounds, -1).sum(2)
+    return jnp.sqrt((gaps**2).sum(1) * rounds / (rounds - 1))
 
 
 def _tilted(laws: Proposal, index: Array) -> Proposal:

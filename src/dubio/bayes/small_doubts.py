@@ -95,6 +95,7 @@ def _differenced(
     is_sound = jnp.isfinite(logs).all(0, keepdims=True)
     added = factors * jnp.exp(jnp.where(is_sound, jnp.minimum(logs, 30.0), -jnp.inf))
     added = added.ravel() * jnp.exp(-change(log_evidence)) / len(chosen)
+    added += float(jnp.finfo(x.dtype).tiny) ** 0.5  # so that the slopes survive a logarithm
     total = 1 + added.sum()
     means, variances, roots = joined(found[1:])
     return (

@@ -26,6 +26,7 @@ from dubio.model.system import (
 )
 from dubio.model.terms import Standardised, standardise
 from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
+from dubio.numerics.derivatives import floored
 from dubio.numerics.precision import Array
 
 _MANY = 60  # measurements, above which a descent from every start is costly
@@ -118,11 +119,6 @@ def fit_system(system: System, status: Array, effort: Effort = PRECISE) -> tuple
     return best_solution(system, search(system, effort), status)
 
 
-def floored(ratio: Array) -> Array:
-    """Return max(q, 0). The floor only removes rounding, so it leaves the derivatives alone."""
-    return ratio - jax.lax.stop_gradient(jnp.minimum(ratio, 0.0))
-
-
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
     best = best_fit(standard, local_minima(standard.terms))
@@ -146,7 +142,9 @@ def _log_likelihood(model: Independent, mu: Array) -> Array:
 
 def _ratio(model: Independent, mu: Array, best: Array) -> Array:
     standard = standardise(model)
-    return floored(Profile(standard.terms, best / standard.unit).at(mu / standard.unit))
+    is_usable = ~jnp.isnan(best + mu)  # NaN would reach the derivatives of the other rows
+    best, mu = (jnp.where(is_usable, x, 0.0) / standard.unit for x in (best, mu))
+    return jnp.where(is_usable, floored(Profile(standard.terms, best).at(mu)), jnp.nan)
 
 
 def _fit_system(system: System, effort: Effort) -> Fit:

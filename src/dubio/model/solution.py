@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from dubio.model.gamma import log_gamma_ratio
 from dubio.model.likelihood import updated_scale
 from dubio.model.system import System, covariance_of
-from dubio.numerics.derivatives import not_negative
+from dubio.numerics.derivatives import floored
 from dubio.numerics.elementary import computed_once, log1p, scaled_log1p
 from dubio.numerics.matrices import diagonal, inner, invert, solved, times, with_diagonal_added
 from dubio.numerics.precision import Array
@@ -46,7 +46,7 @@ class Solution(NamedTuple):
         """Cowan's Q for the biases at these scales. It is least at the best ones."""
         rows, shares = self.system.rows, self.shares(self.alpha, self.alpha)
         penalties = (1 + rows.doubt * rows.rank) * scaled_log1p(
-            not_negative(self.scales * shares), rows.doubt
+            floored(self.scales * shares), rows.doubt
         )
         return self.chi_squared + (penalties - shares).sum(0)
 
@@ -54,9 +54,7 @@ class Solution(NamedTuple):
     def next_log_scales(self) -> Array:
         """Return ln τ after one update, which never raises the deviance."""
         doubt = self.system.rows.doubt
-        return log1p(doubt * not_negative(self.squared_biases)) - log1p(
-            doubt * self.system.rows.rank
-        )
+        return log1p(doubt * floored(self.squared_biases)) - log1p(doubt * self.system.rows.rank)
 
     @property
     def update_slopes(self) -> Array:

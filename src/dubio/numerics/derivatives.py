@@ -94,12 +94,12 @@ def _root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @custom_jvp
-def not_negative(x: Array) -> Array:
+def floored(x: Array) -> Array:
     """Return max(x, 0). The floor only removes rounding, so it leaves the derivatives alone."""
     return jnp.maximum(x, 0.0)
 
 
-define_slope(not_negative, lambda tangent, _: tangent)
+define_slope(floored, lambda tangent, _: tangent)
 
 
 @custom_jvp

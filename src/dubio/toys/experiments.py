@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dubio.fitting.fit import floored
 from dubio.fitting.scales import Effort, search, stationary
 from dubio.fitting.search import polish, race
 from dubio.model.independent import Independent
@@ -19,7 +18,7 @@ from dubio.model.likelihood import bias, derivatives, product_deviance, updated_
 from dubio.model.solution import solve_at
 from dubio.model.system import System, covariance_of, held_at
 from dubio.model.terms import Terms, error_unit, make_terms
-from dubio.numerics.derivatives import custom_jvp, root
+from dubio.numerics.derivatives import custom_jvp, floored, root
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import correlate
 from dubio.numerics.precision import Array
