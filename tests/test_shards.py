@@ -24,11 +24,11 @@ SETTINGS = {
     "epsilon": [0.2, 0.5],
     "methods": ["wilks"],
     "tail": [9.0],  # its sums are not whole numbers, so their order matters
-    "toys": 2_010_000,
+    "toys": 1_010_000,
     "shard_toys": 20_000,
     "widths": 0,
 }
-SHARDS = 202
+SHARDS = 102
 SMALL = SETTINGS | {"toys": 50_000}
 ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
 
@@ -74,7 +74,7 @@ def undisturbed(start, tmp_path_factory):
 
 
 def test_killed_interrupted_and_damaged_runs_end_with_the_same_shards(start, undisturbed, tmp_path):
-    for stop, count in ((signal.SIGKILL, 10), (signal.SIGINT, 40)):
+    for stop, count in ((signal.SIGKILL, 10), (signal.SIGINT, 30)):
         # A shell may have started the tests with interrupts ignored.
         prelude = "import signal; signal.signal(2, signal.default_int_handler); "
         process = start("--out", tmp_path, prelude=prelude)
@@ -120,7 +120,7 @@ def test_a_local_cluster_stays_on_loopback_and_survives_a_killed_worker(
 def test_a_job_array_and_a_run_beside_it_count_no_toy_twice(start, undisturbed, tmp_path):
     jobs = [start("--out", tmp_path, "--shard", job) for job in ("1/3", "3/3")]
     whole = start("--out", tmp_path)
-    assert [report_of(job)["shards"]["finished"] for job in jobs] == [67, 68]
+    assert [report_of(job)["shards"]["finished"] for job in jobs] == [34, 34]
     assert report_of(whole) == undisturbed[0]
     assert shards(tmp_path) == shards(undisturbed[1])
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
 
 from dubio.errors import InputError, Status
@@ -12,7 +13,8 @@ from dubio.model.checks import require
 from dubio.model.datasets import Data
 from dubio.model.independent import Model, checked_parameters, with_arguments
 from dubio.model.status import HasStatus, downgrade, nan_unless_converged
-from dubio.numerics.precision import Array, as_floats, evaluate, namespace
+from dubio.numerics.batching import on_cpu
+from dubio.numerics.precision import Array, as_floats, evaluate, is_traced, namespace
 from dubio.toys.ensembles import checked_count, over_toys
 from dubio.toys.importance import SMALLEST_P_VALUE, tilted_block
 
@@ -81,19 +83,17 @@ def _weighted_ratios(data: Data, mu: Array, *place: Array, **options: Any) -> tu
     )
 
 
-@jax.jit
 def tail_sums(ratios: Array, weights: Array, q: Array) -> TailSums:
     """Sum over the first axis. The other axes of the toys broadcast against `q`."""
-    ratios, weights = (jnp.expand_dims(x, range(1, 2 + q.ndim - x.ndim)) for x in (ratios, weights))
-    has_failed = jnp.broadcast_to(jnp.isnan(ratios), (len(ratios), *q.shape))
-    inside = jnp.where(ratios >= q[None], weights, 0.0)
-    return TailSums(
-        jnp.where(q >= 0, len(ratios), jnp.nan),
-        has_failed.sum(0),
-        jnp.where(has_failed, weights, 0.0).sum(0),
-        inside.sum(0),
-        (inside**2).sum(0),
-    )
+    # The rounding of XLA's sums on the CPU depends on the number of cores, and NumPy's does not.
+    xp = np if on_cpu() and not is_traced(ratios, weights, q) else jnp
+    ratios, weights = (xp.moveaxis(xp.asarray(x), 0, -1) for x in (ratios, weights))
+    q = xp.asarray(q)[..., None]
+    ratios, weights = (x[(None,) * (q.ndim - x.ndim)] for x in (ratios, weights))
+    has_failed, inside = xp.isnan(ratios), xp.where(ratios >= q, weights, 0.0)
+    sums = (x.sum(-1) for x in (has_failed, xp.where(has_failed, weights, 0.0), inside, inside**2))
+    toys = xp.where(q[..., 0] >= 0, ratios.shape[-1], np.nan)
+    return TailSums(*xp.broadcast_arrays(toys, *sums))
 
 
 @jax.jit

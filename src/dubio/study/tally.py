@@ -51,6 +51,8 @@ class Tally:
 
     def add_outcome(self, method: int, tested: int, outcome: Outcome) -> None:
         failed, accepted, histogram = jax.device_get(_totals(*outcome[:2], self.scale))
+        if outcome.covered.dtype != bool:  # XLA's rounding would depend on the number of cores
+            accepted = np.sum(outcome.covered, 1, where=np.isfinite(outcome.estimates))
         self.failed[method, tested] += failed
         self.accepted[method, tested] += accepted
         if tested == 0:

@@ -1,0 +1,75 @@
+"""A study's rate beside the bare kernel's, its memory, and a folder of 100,000 shards.
+
+python bench/studies.py [rate] [memory] [shards]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+from timing import design, print_header, print_row, warm_seconds
+
+import dubio
+from dubio.study.config import Study
+from dubio.study.run import run_study
+
+
+def rate() -> None:
+    print_header("N", "ε", "toys", "study, millions a second", "bare kernel", "ratio")
+    for size, epsilon, toys in ((10, 0.3, 2**24), (3, 0.5, 2**25)):
+        model = design(size, epsilon)
+        study = Study(errors=model.errors.tolist(), epsilon=epsilon, methods="wilks", toys=toys)
+
+        def stored(study: Study = study) -> None:
+            with tempfile.TemporaryDirectory() as folder:
+                run_study(study, folder)
+
+        bare = partial(dubio.toy_likelihood_ratios, 0, model, 0.0, toys)
+        ours, other = warm_seconds({"study": stored, "bare": bare}, rounds=3).values()
+        rates = (f"{toys / x / 1e6:.3g}" for x in (ours, other))
+        print_row(size, epsilon, f"{toys:,}", *rates, f"{other / ours:.0%}")
+
+
+def command(name: str, *arguments: object) -> None:
+    """Print the time and the peak memory of the largest process of a command."""
+    began = time.perf_counter()
+    program = [sys.executable, "-m", "dubio", *map(str, arguments)]
+    with subprocess.Popen(program, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    print_row(name, f"{time.perf_counter() - began:.0f}", f"{usage.ru_maxrss / 1e3:.0f}")
+
+
+def config(folder: str, **settings: int) -> Path:
+    lines = ["errors = [1.0, 2.0, 4.0]", 'methods = "wilks"']
+    file = Path(folder) / "study.toml"
+    file.write_text("\n".join(lines + [f"{key} = {x}" for key, x in settings.items()]))
+    return file
+
+
+def memory() -> None:
+    print_header("Wilks, N = 3", "seconds", "peak MB")
+    for name, toys in (("to fill the cache", 10**7), ("1e7 toys", 10**7), ("1e9 toys", 10**9)):
+        with tempfile.TemporaryDirectory() as folder:
+            command(name, "study", config(folder, toys=toys), "--out", f"{folder}/out")
+
+
+def shards() -> None:
+    print_header("100,000 shards of 100 toys", "seconds", "peak MB")
+    with tempfile.TemporaryDirectory() as folder:
+        study = "study", config(folder, toys=10**7, shard_toys=100), "--out", f"{folder}/out"
+        command("on two Dask workers", *study, "--workers", 2)
+        command("summary", "summary", f"{folder}/out")
+        command("resumed, with nothing left", *study)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    for part in (rate, memory, shards):
+        if not sys.argv[1:] or part.__name__ in sys.argv[1:]:
+            part()
