@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from dubio.bayes.prior import Prior as Prior
     from dubio.bayes.prior import normal_prior as normal_prior
     from dubio.bayes.prior import prior as prior
+    from dubio.custom.model import CustomModel as CustomModel
+    from dubio.custom.model import custom_model as custom_model
     from dubio.errors import InputError as InputError
     from dubio.errors import Status as Status
     from dubio.fitting.asymmetric import at_fitted_errors as at_fitted_errors
@@ -23,6 +25,10 @@ if TYPE_CHECKING:
     from dubio.fitting.fit import fit as fit
     from dubio.fitting.fit import likelihood_ratio as likelihood_ratio
     from dubio.fitting.fit import log_likelihood as log_likelihood
+    from dubio.hierarchy.added import with_added_variance as with_added_variance
+    from dubio.hierarchy.hyperprior import with_hyperprior as with_hyperprior
+    from dubio.hierarchy.scan import Scan as Scan
+    from dubio.hierarchy.scan import scan as scan
     from dubio.inference.breakdown import Breakdown as Breakdown
     from dubio.inference.breakdown import breakdown as breakdown
     from dubio.inference.contour import Contour as Contour
@@ -42,13 +48,24 @@ if TYPE_CHECKING:
     from dubio.model.variations import leave_one_out as leave_one_out
     from dubio.model.variations import with_correlation as with_correlation
     from dubio.model.variations import with_epsilon as with_epsilon
+    from dubio.sampling.chains import Samples as Samples
+    from dubio.sampling.chains import sample as sample
+    from dubio.study.results import open_study as open_study
     from dubio.toys.ensembles import simulate as simulate
     from dubio.toys.ensembles import toy_likelihood_ratios as toy_likelihood_ratios
+    from dubio.toys.expectation import expectation as expectation
     from dubio.toys.repetitions import simulate_repetitions as simulate_repetitions
 
 _MODULES = {
     "bayes.posterior": ("Posterior", "posterior"),
     "bayes.prior": ("Prior", "normal_prior", "prior"),
+    "hierarchy.scan": ("Scan", "scan"),
+    "custom.model": ("CustomModel", "custom_model"),
+    "sampling.chains": ("Samples", "sample"),
+    "study.results": ("open_study",),
+    "toys.expectation": ("expectation",),
+    "hierarchy.added": ("with_added_variance",),
+    "hierarchy.hyperprior": ("with_hyperprior",),
     "errors": ("InputError", "Status"),
     "fitting.averages": ("PDGAverage", "WeightedMean", "pdg_average", "weighted_mean"),
     "fitting.fit": ("Fit", "fit", "likelihood_ratio", "log_likelihood"),

@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     IMPRECISE = 5
     UNDEFINED = 6
     TOO_MANY_MAXIMA = 7
+    IMPROPER = 8
 
     @property
     def explanation(self) -> str:
@@ -33,4 +34,5 @@ _EXPLANATIONS = {
     Status.IMPRECISE: "the toys or draws ran out before the Monte Carlo error met its target",
     Status.UNDEFINED: "there are no more measurements than parameters, so nothing to test",
     Status.TOO_MANY_MAXIMA: "the region holds over eight maxima; lower the level or ε",
+    Status.IMPROPER: "the posterior has no finite integral; use a proper prior, or more data",
 }

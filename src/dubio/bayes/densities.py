@@ -26,11 +26,11 @@ class _Student(NamedTuple):
     def mode(self) -> Array:
         return self.profile.best
 
-    def at(self, anchor: Array, offset: Array) -> tuple[Array, Array]:
-        """Return the density at μ = anchor + offset, and each E[r | μ] up to a constant factor."""
+    def log_at(self, anchor: Array, offset: Array) -> tuple[Array, Array]:
+        """Return the log density at μ = anchor + offset, and each E[r | μ] up to a factor."""
         values, precision, doubt = (jnp.expand_dims(x, (1, 2)) for x in self.profile.terms[:3])
         inflation = jnp.sqrt(1 + doubt * precision * (values - anchor[None] - offset[None]) ** 2)
-        return jnp.exp(-self.profile.at(anchor, offset) / 2), inflation
+        return -self.profile.at(anchor, offset) / 2, inflation
 
 
 class _Convolved(NamedTuple):
@@ -42,11 +42,11 @@ class _Convolved(NamedTuple):
     mode: Array
     log_factors: Array  # at the mode
 
-    def at(self, anchor: Array, offset: Array) -> tuple[Array, Array]:
+    def log_at(self, anchor: Array, offset: Array) -> tuple[Array, Array]:
         residuals = self.values[:, None, None] - anchor[None] - offset[None]
         log_factors, inflation = convolve(self.factors, residuals)
         changes = log_factors - self.log_factors[:, None, None]
-        return jnp.exp(changes.sum(0, where=self.mask[:, None, None])), inflation
+        return changes.sum(0, where=self.mask[:, None, None]), inflation
 
 
 Density: TypeAlias = _Student | _Convolved

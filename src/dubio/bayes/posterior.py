@@ -1,4 +1,4 @@
-"""D'Agostini's posterior of μ for a flat prior, for every kind of model."""
+"""D'Agostini's posterior of μ, for every kind of model."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import jax
 
 from dubio.bayes.integrated import summarise_row
+from dubio.bayes.prior import Prior, require_prior
 from dubio.bayes.sampled import summarise_correlated
+from dubio.errors import InputError
 from dubio.model.checks import require_probability
 from dubio.model.correlated import Correlated
+from dubio.model.dispatch import extensible
 from dubio.model.independent import Model, with_arguments
 from dubio.model.sources import static
 from dubio.model.status import HasStatus
@@ -32,15 +35,17 @@ class Posterior(HasStatus):
     mean: Array
     std: Array
     median: Array
-    log_evidence: Array  # ln ∫ L dμ, with L normalised as in Eq. (30)
+    log_evidence: Array  # ln ∫ L π dμ, with L normalised as in Eq. (30)
     # E[r], the true doubted error over the quoted one. It has shape (..., N) for an independent
     # model. A correlated one has a dict by source, of shape (...), or (..., N) if per measurement.
+    # It is None for a correlated model under a prior, and for a whole scan.
     error_inflation: Array
     monte_carlo_error: Array  # the largest on the median and the 68% ends; zero for quadrature
     status: Array
     model: Model = dataclasses.field(repr=False)
     key: Any = dataclasses.field(default=None, repr=False)  # None unless it was sampled
     draws: int | None = static(None)
+    prior: Prior | None = dataclasses.field(default=None, repr=False)
 
     def quantile(self, probability: Any) -> Array:
         """Return the μ below which the posterior holds `probability`, which broadcasts."""
@@ -56,12 +61,14 @@ class Posterior(HasStatus):
         return self._quantiles((1 - cl) / 2, (1 + cl) / 2)
 
     def _quantiles(self, lower: Array, upper: Array) -> CredibleInterval:
-        quantiles = summarise(self.model, lower, upper, key=self.key, draws=self.draws)[1]
-        return CredibleInterval(*quantiles)
+        settings = {"key": self.key, "draws": self.draws, "prior": self.prior}
+        return CredibleInterval(*summarise(self.model, lower, upper, **settings)[1])
 
 
-def posterior(model: Model, *, key: Any = 0, draws: int | None = None) -> Posterior:
-    """Return the posterior of μ for each row of the batch.
+def posterior(
+    model: Any, *, prior: Prior | None = None, key: Any = 0, draws: int | None = None
+) -> Posterior:
+    """Return the posterior of μ for each row of the batch. The prior is flat by default.
 
     An independent model is integrated by quadrature. A correlated one is sampled, with about
     `draws` draws of its scales; the default falls with the cost of one. If they are too few, the
@@ -73,18 +80,33 @@ def posterior(model: Model, *, key: Any = 0, draws: int | None = None) -> Poster
     0.6648
     """
     # Two levels, as for an interval, so that both share one compilation.
-    summary, (median, _) = summarise(model, 0.5, 0.5, key=key, draws=draws)
-    key = key if isinstance(model, Correlated) else None
-    return Posterior(**summary, median=median, model=model, key=key, draws=draws)
+    summary, (median, _) = summarise(model, 0.5, 0.5, key=key, draws=draws, prior=prior)
+    key = key if isinstance(getattr(model, "base", model), Correlated) else None
+    return Posterior(**summary, median=median, model=model, key=key, draws=draws, prior=prior)
 
 
+@extensible
 def summarise(
-    model: Model, *probabilities: Any, key: Any = 0, draws: int | None = None
+    model: Model,
+    *probabilities: Any,
+    key: Any = 0,
+    draws: int | None = None,
+    prior: Prior | None = None,
 ) -> tuple[dict[str, Array], list[Array]]:
     """Return the moments and the status, and the quantile for each probability, in one pass."""
-    model, *rows = with_arguments(model, **{f"level {i}": x for i, x in enumerate(probabilities)})
+    model, rows = with_levels(model, probabilities, prior)
     if isinstance(model, Correlated):
-        return summarise_correlated(model, rows, key, draws)
+        return summarise_correlated(model, rows, key, draws, prior)
     cost = model.size * max(model.size, 8) * (1 if model.stat is None else 32)
     block = rows_within(2**12 if on_cpu() else 2**19, cost)
-    return over_batch(summarise_row, model.batch_shape, (model, rows), block=block)
+    return over_batch(summarise_row, model.batch_shape, (model, rows), block=block, shared=prior)
+
+
+def with_levels(model: Model, probabilities: Any, prior: Prior | None) -> tuple[Any, list[Array]]:
+    """Return the model and the levels at one batch shape, and check that the prior suits it."""
+    model, *rows = with_arguments(model, **{f"level {i}": x for i, x in enumerate(probabilities)})
+    if prior is not None:
+        if model.parameter_shape:
+            raise InputError("with a design matrix, pass the prior to dubio.sample")
+        require_prior(prior, ())
+    return model, rows

@@ -44,7 +44,8 @@ def prior(
 ) -> Prior:
     """Return a prior that is zero outside the bounds, and by default 1 inside.
 
-    `log_density` is a JAX function of one μ. The evidence takes it as it is, normalised or not.
+    `log_density` is a smooth JAX function of one μ. The evidence takes it as it is.
+    A `jax.tree_util.Partial` is compiled once for all its arguments, and differentiable in them.
     """
     if not (log_density is None or callable(log_density)):
         raise InputError(f"log_density is {log_density!r}; give a function of mu, or lower=")
@@ -54,7 +55,8 @@ def prior(
     lower, upper = namespace(lower, upper).broadcast_arrays(lower, upper)
     require("lower", lower, lower < upper, "give a bound below the upper one")
     if log_density is not None and not isinstance(log_density, Partial):
-        log_density = Partial(log_density)
+        # A new function is compiled anew, so it sees what the user's closure holds by now.
+        log_density = Partial(lambda mu, own=log_density: own(mu))
     return Prior(log_density, lower, upper)
 
 

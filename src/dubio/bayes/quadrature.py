@@ -9,6 +9,7 @@ from jax import lax
 from numpy.polynomial import legendre
 
 from dubio.fitting.landmarks import Landmarks
+from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
@@ -40,13 +41,24 @@ class Quadrature(NamedTuple):
 
 def integrate(integrand: Integrand, panels: Panels, checked: int = 0) -> Quadrature:
     """Return the integrals over each panel, with error bounds for the first `checked` of them."""
-    half = (panels.high - panels.low)[None] / 2
-    nodes = jnp.asarray(_NODES + 1, half.dtype)[:, None]
-    offset, stretch = computed_once(locate(panels.width[None], panels.low[None] + half * nodes))
+    offset, stretch, half = _placed(panels)
     samples = computed_once(integrand(panels.anchor[None], offset) * (stretch * half)[None])
     rules = jnp.asarray(_RULES, half.dtype)[:, None, :, None]
     errors = jnp.abs((samples[None, :checked] * rules[1:]).sum(2)).sum(0)
     return Quadrature(panels, (samples * rules[0]).sum(1), errors)
+
+
+def nodes_of(panels: Panels) -> tuple[Array, Array]:
+    """Return the offsets from the anchors and the weights, each of shape (nodes, panels)."""
+    offset, stretch, half = _placed(panels)
+    return offset, stretch * half * jnp.asarray(_WEIGHTS, half.dtype)[:, None]
+
+
+def _placed(panels: Panels) -> tuple[Array, Array, Array]:
+    half = (panels.high - panels.low)[None] / 2
+    nodes = jnp.asarray(_NODES + 1, half.dtype)[:, None]
+    offset, stretch = computed_once(locate(panels.width[None], panels.low[None] + half * nodes))
+    return offset, stretch, half
 
 
 def locate(width: Array, t: Array) -> tuple[Array, Array]:
@@ -104,7 +116,7 @@ def refine(
     return pool._replace(integrals=_known_integrals(integrand, pool)), excess.max() <= 1
 
 
-@jax.custom_jvp
+@custom_jvp
 def _known_integrals(integrand: Integrand, pool: Quadrature) -> Array:
     """Return the pool's integrals. Their derivatives are those of the integrand on fixed panels."""
     return pool.integrals

@@ -5,18 +5,22 @@ with one for each draw of ln τ.
 """
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dubio.bayes.gaussians import GROUPS, under_prior
 from dubio.bayes.importance import gaussian_sample, importance_sample
+from dubio.bayes.mixture import Mixture
+from dubio.bayes.prior import Prior
 from dubio.bayes.tails import has_moment, tails_of
 from dubio.errors import InputError, Status
 from dubio.model.correlated import Correlated
 from dubio.model.status import downgrade, nan_unless_converged
 from dubio.model.system import System, centre, over_systems, system_of
+from dubio.numerics.batching import each_row, over_batch
 from dubio.numerics.precision import Array, namespace
 from dubio.toys.variates import key_words
 
@@ -30,21 +34,71 @@ _STD_PRECISION = 0.05
 _OUT_OF_REACH = 2.3  # degrees of freedom of two sources, whose variance then lies beyond the draws
 
 
+class Sampled(NamedTuple):
+    """What the flat prior gives. The draws and the tail's freedom are there only if kept."""
+
+    summary: dict[str, Any]
+    quantiles: list[Array]
+    mixture: Mixture | None = None
+    freedom: Array = None
+
+
 def summarise_correlated(
-    model: Correlated, levels: list[Array], key: Any, draws: int | None
-) -> tuple[dict[str, Array], list[Array]]:
+    model: Correlated, levels: list[Array], key: Any, draws: int | None, prior: Prior | None
+) -> tuple[dict[str, Any], list[Array]]:
     """Do as `summarise`, for levels that have the model's batch shape."""
+    found = sample_scales(model, levels, key, draws, keeps_draws=prior is not None)
+    return (found.summary, found.quantiles) if prior is None else reweighted(found, levels, prior)
+
+
+def sample_scales(
+    model: Correlated, levels: list[Array], key: Any, draws: int | None, keeps_draws: bool
+) -> Sampled:
     system, words, batch = system_of(model), key_words(key), model.batch_shape
     draws = _default_draws(system) if draws is None else _checked_draws(draws)
     arguments = (namespace(words).broadcast_to(words, (*batch, 2)), levels)
-    summary, quantiles = over_systems(_summarise, system, batch, arguments, draws=draws)
+    found = over_systems(_summarise, system, batch, arguments, draws=draws, keeps_draws=keeps_draws)
+    summary, quantiles = found[:2]
     inflation = model.named_by_source(summary["error_inflation"])
     if not model.parameter_shape:
         quantiles = [x[..., 0][()] for x in quantiles]
         summary |= {
             name: summary[name][..., 0][()] for name in ("mean", "std", "monte_carlo_error")
         }
-    return summary | {"error_inflation": inflation}, quantiles
+    return Sampled(summary | {"error_inflation": inflation}, quantiles, *found[2:])
+
+
+def reweighted(
+    found: Sampled, levels: list[Array], prior: Prior
+) -> tuple[dict[str, Any], list[Array]]:
+    batch = np.shape(found.summary["status"])
+    return over_batch(_reweighted, batch, (found, levels), block=1, shared=prior)
+
+
+@each_row
+def _reweighted(
+    flat: Sampled, levels: list[Array], shared: Prior
+) -> tuple[dict[str, Any], list[Array]]:
+    assert flat.mixture is not None
+    is_imprecise = flat.summary["status"] == Status.IMPRECISE
+    status = jnp.where(is_imprecise, Status.CONVERGED, flat.summary["status"])
+    probabilities = jnp.stack([*levels, *_USUAL_LEVELS[::2]])
+    found = under_prior(flat.mixture, flat.freedom[0], shared, probabilities, status)
+    # Groups of draws disagree on the evidence where the prior leans on few of them.
+    noise = found.averages.std(ddof=1) * GROUPS**0.5 * (len(flat.mixture.weights) > 1)
+    width = found.quantiles[-1] - found.quantiles[-2]
+    summary = {
+        "mean": found.mean,
+        "std": found.std,
+        "log_evidence": flat.summary["log_evidence"] + found.log_evidence,
+        "error_inflation": None,
+        "monte_carlo_error": jnp.hypot(flat.summary["monte_carlo_error"], noise * width),
+    }
+    summary, quantiles = nan_unless_converged(found.status, (summary, list(found.quantiles[:-2])))
+    status = downgrade(
+        found.status, ~is_imprecise & (noise <= _QUANTILE_PRECISION), Status.IMPRECISE
+    )
+    return summary | {"status": status}, quantiles
 
 
 def _default_draws(system: System) -> int:
@@ -63,8 +117,8 @@ def _checked_draws(draws: Any) -> int:
 
 @jax.default_matmul_precision("highest")
 def _summarise(
-    system: System, words: Array, levels: list[Array], draws: int
-) -> tuple[dict[str, Array], list[Array]]:
+    system: System, words: Array, levels: list[Array], draws: int, keeps_draws: bool
+) -> Sampled:
     """Summarise a block of one row."""
     centred = centre(system)
     offset, basis, rows = centred.offset[:, 0], centred.basis[..., 0], centred.system.rows
@@ -105,4 +159,9 @@ def _summarise(
     status = downgrade(status, is_finite, Status.NOT_FINITE)
     results = jax.tree.map(lambda x: x[None], (summary, list(quantiles[len(_USUAL_LEVELS) :])))
     summary, quantiles = nan_unless_converged(status, results)
-    return summary | {"status": downgrade(status, is_precise, Status.IMPRECISE)}, quantiles
+    summary["status"] = downgrade(status, is_precise, Status.IMPRECISE)
+    weights, means, variances = sample.mixture
+    kept = Mixture(weights, offset[:, None] + unit[:, None] * means, unit[:, None] ** 2 * variances)
+    return Sampled(
+        summary, quantiles, *jax.tree.map(lambda x: x[None], (kept, freedom) * keeps_draws)
+    )

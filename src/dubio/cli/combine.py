@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 
 from dubio.cli import cache
@@ -37,10 +39,12 @@ def report_of(
     by_correlation, scan_notes = _correlation_scan(data, correlations)
     scan = [
         ({"epsilon": x}, read_measurements(file, epsilon=x, doubt=doubt))
-        for x in _numbers("--scan-epsilon", epsilons)
+        for x in numbers_of("--scan-epsilon", epsilons)
     ] + by_correlation
     cache.enable()
     model = data.model()
+    if hierarchical and (model.parameter_shape or model.size < 2):
+        raise InputError("--hierarchical needs two or more measurements of a single quantity")
     pairs, apart, notes = _comparisons(data, model)
     if data.lower is not None:
         notes.append(
@@ -51,7 +55,8 @@ def report_of(
     variations = [varied.model() for _, varied in scan]
     found = combination.combine(model, sides, apart, variations, cl, seed, toys, cache.stored)
     return {
-        "methods": found.methods,
+        "methods": found.methods
+        | (_hierarchical(model, cl, seed, toys, notes) if hierarchical else {}),
         "goodness_of_fit": found.goodness_of_fit,
         "tensions": [{"between": pair} | x for pair, x in zip(pairs, found.tensions, strict=True)],
         "scan": [point | x for (point, _), x in zip(scan, found.variations, strict=True)],
@@ -70,15 +75,32 @@ def report_of(
     }
 
 
-def _numbers(option: str, text: str | None) -> list[float]:
+def _hierarchical(
+    model: Model, cl: float, seed: int, toys: int | None, notes: list[str]
+) -> dict[str, Any]:
+    from dubio.hierarchy.methods import METHODS
+
+    notes.append(
+        "The hierarchical methods ignore the stated ε. Two learn it among 0, 0.1, …, 1; two trust "
+        "the errors and add one variance to all. Their frequentist intervals cover at least as "
+        "claimed where the quoted errors are fixed and the true ones vary."
+    )
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda x: jax.device_get(x.apply(model, cl, seed, toys)), METHODS.values())
+    return {
+        x: combination.finished(x, result, model) for x, result in zip(METHODS, found, strict=True)
+    }
+
+
+def numbers_of(option: str, text: str | None, most: int = MAX_SCAN_POINTS) -> list[float]:
     try:
         numbers = [] if text is None else [float(part) for part in text.split(",")]
     except ValueError:
         raise InputError(
             f"{option} is {text!r}; give numbers with commas, as in 0,0.2,0.5"
         ) from None
-    if len(numbers) > MAX_SCAN_POINTS:
-        raise InputError(f"{option} has {len(numbers)} points; the limit is {MAX_SCAN_POINTS}")
+    if len(numbers) > most:
+        raise InputError(f"{option} has {len(numbers)} points; the limit is {most}")
     return numbers
 
 
@@ -94,7 +116,7 @@ def _correlation_scan(
     sources = {source.name: source for source in as_correlated(data.upper).sources}
     require_choice("the source of --scan-correlation", name, sources)
     least, points = -1 / max(int(np.count_nonzero(sources[name].shifts)) - 1, 1), []
-    for x in _numbers("--scan-correlation", listed):
+    for x in numbers_of("--scan-correlation", listed):
         try:
             if not least <= x <= 1:
                 raise InputError(f"this source's coefficient must lie from {least:.3g} to 1")

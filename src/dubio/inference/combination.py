@@ -91,11 +91,11 @@ def combine(
         for name in ("bayesian", "dagostini"):
             del found[name]["error_inflation"]  # the sources have their fitted ones
     return Combination(
-        {name: _finished(name, found[name], model) for name in _METHODS},
+        {name: finished(name, found[name], model) for name in _METHODS},
         _plain(fitness, model),
         _plain(vars(by_source(generic, Breakdown(**parts))) | {"leave_one_out": without}, model),
         [_plain(_row(x, i), model) for x in tensions for i in range(len(x["status"]))],
-        [_finished(f"cowan at scan point {i}", x, model) for i, x in enumerate(varied, 1)],
+        [finished(f"cowan at scan point {i}", x, model) for i, x in enumerate(varied, 1)],
     )
 
 
@@ -236,7 +236,7 @@ def _gaussian(average: Any, upper: Array, lower: Array, cl: Array) -> Result:
     }
 
 
-def _finished(name: str, result: Result, model: Model) -> Result:
+def finished(name: str, result: Result, model: Model) -> Result:
     """Refuse a failure, and put the main numbers first."""
     for status in map(Status, np.ravel(result["status"])):
         if status not in (Status.CONVERGED, Status.IMPRECISE):

@@ -20,6 +20,10 @@ _TITLES = {
     "dagostini": "D'Agostini's prior",
     "pdg": "PDG",
     "weighted_mean": "Weighted mean",
+    "profiled_epsilon": "ε profiled, calibrated",
+    "hyperprior": "ε with a hyperprior",
+    "profiled_variance": "Added variance, calibrated",
+    "added_variance": "Added variance, Bayesian",
 }
 _BY_PARAMETER = ("value", "lower", "upper", "pieces", "monte_carlo_error", "mean", "std", "error")
 
