@@ -17,8 +17,9 @@ from dubio.fitting.descents import Minima, descend
 from dubio.model.solution import Solution, solve_at
 from dubio.model.status import downgrade
 from dubio.model.system import System
+from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.elementary import computed_once, log1p
-from dubio.numerics.matrices import inner, invert
+from dubio.numerics.matrices import inner, invert, with_diagonal_added
 from dubio.numerics.precision import Array
 
 _SUSPICIOUS = 1.0
@@ -187,7 +188,7 @@ def _mixtures(count: int, scales: int) -> np.ndarray:
     return (coins < chances[:, None]) * (0.3 + 0.9 * sizes)
 
 
-@jax.custom_jvp
+@custom_jvp
 def stationary(system: System, log_scales: Array) -> Array:
     """Give derivatives to the ln τ of a minimum, which the update leaves in place."""
     return log_scales
@@ -199,9 +200,8 @@ def _stationary_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     if len(root) == 0:
         return root, jnp.zeros_like(root)
     _, push = jax.jvp(lambda moved: solve_at(moved, root).next_log_scales, (system,), tangents[:1])
-    _, slope = jax.linearize(lambda moved: moved - solve_at(system, moved).next_log_scales, root)
-    directions = jnp.broadcast_to(jnp.eye(len(root))[..., None], (len(root), *root.shape))
-    return root, inner(invert(lax.map(slope, directions), is_symmetric=False)[0], push)
+    slopes = with_diagonal_added(-solve_at(system, root).update_slopes, jnp.ones_like(root))
+    return root, inner(invert(slopes, is_symmetric=False)[0], push)
 
 
 def best_solution(system: System, minima: Minima, status: Array) -> tuple[Solution, Array]:

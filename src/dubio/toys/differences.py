@@ -21,7 +21,7 @@ from dubio.numerics.precision import Array
 MAX_PARAMETERS = 500
 _STEP = 0.05  # of the parameter, or absolute where that changes nothing
 _LARGEST_CHANGE = 0.1  # of the toys' scatter, over which their mean is then close to a parabola
-_ATTEMPTS = 16
+_ATTEMPTS = 24
 
 
 def differenced(function: Callable[[Array], Any], own: Array, is_live: Array) -> Any:
@@ -87,13 +87,14 @@ class _Attempt(NamedTuple):
     side: Array  # 0 for a central difference, or the only direction that is valid
     slopes: Array  # (toys, results)
     is_done: Array  # (results,)
+    may_grow: Array  # once, for the results whose change is lost in the rounding
     count: Array
 
 
 def _slopes(at: Callable[[Array], Array], number: Array, centre: Array, is_wanted: Array) -> Array:
     """Return each toy's slope, with a step that is short enough for each result, or else NaN."""
     rounding, magnitude = float(jnp.finfo(centre.dtype).eps), jnp.abs(centre).mean(0)
-    scatter = jnp.abs(centre - jnp.median(centre, 0, keepdims=True)).mean(0)
+    scatter = jnp.abs(centre - centre.mean(0, keepdims=True)).mean(0)
     allowed = jnp.maximum(_LARGEST_CHANGE * scatter, rounding**0.5 * magnitude)
     shortest = rounding**0.7 * jnp.abs(number)
 
@@ -104,12 +105,11 @@ def _slopes(at: Callable[[Array], Array], number: Array, centre: Array, is_wante
         (a, b), changes = places - number, lax.map(at, places) - centre[None]
         slopes = (changes[0] * (b / a) - changes[1] * (a / b)) / (b - a)  # of the parabola
         size = jnp.nan_to_num(jnp.abs(changes).mean((0, 1)), nan=jnp.inf)
-        is_last = (last.count == _ATTEMPTS - 1) | (last.step <= shortest)
-        is_short = (size <= allowed) | (is_last & (scatter == 0))
-        is_long = ~last.is_done & ~is_short
-        is_lost = (
-            (size <= rounding ** (2 / 3) * magnitude) & (last.count == 0) & (last.step < _STEP)
-        )
+        is_final = last.count == _ATTEMPTS - 1
+        is_shortest = is_final | (last.step <= shortest)
+        is_short = (size <= allowed) | (is_shortest & (scatter == 0))
+        is_long = ~last.is_done & ~is_short & ~is_shortest
+        is_lost = last.may_grow & (size <= rounding ** (2 / 3) * magnitude) & ~is_final
         is_invalid = (jnp.isnan(changes).all(1) & is_long[None]).any(1)
         turns = (last.side == 0) & (is_invalid[0] != is_invalid[1])
         ratio = jnp.min(allowed / size / 2, where=is_long, initial=0.5)
@@ -118,16 +118,19 @@ def _slopes(at: Callable[[Array], Array], number: Array, centre: Array, is_wante
             jnp.where(is_long.any(), shorter, _STEP),
             jnp.where(turns, jnp.where(is_invalid[0], -1, 1), last.side),
             jnp.where((is_short & ~last.is_done)[None], slopes, last.slopes),
-            last.is_done | is_last | (is_short & (is_long.any() | ~is_lost)),
+            last.is_done | ~(is_long | is_lost),
+            last.may_grow & is_long.any(),
             last.count + 1,
         )
 
     is_zero = jnp.abs(number) < float(jnp.finfo(centre.dtype).tiny) ** 0.9
+    step = jnp.where(is_zero, _STEP, _STEP * jnp.abs(number))
     first = _Attempt(
-        jnp.where(is_zero, _STEP, _STEP * jnp.abs(number)),
+        step,
         jnp.zeros((), int),
         jnp.full_like(centre, jnp.where(is_wanted, jnp.nan, 0.0)),
         ~is_wanted | ~jnp.isfinite(magnitude),
+        step < _STEP,
         jnp.zeros((), int),
     )
     return lax.while_loop(lambda state: ~state.is_done.all(), attempt, first).slopes
