@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -167,3 +170,13 @@ def test_the_added_variance_is_differentiable(x64):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(dubio.InputError, match=message):
         call()
+
+
+def test_averaging_a_subset_first_moves_the_pdg_mean_and_not_the_plain_one(capsys):
+    study = runpy.run_path(str(Path(__file__).parents[1] / "examples/subsampling.py"))
+    study["main"](20, ("weighted mean", "PDG", "added variance, posterior"))
+    plain, pdg, added = (x.split(" | ") for x in capsys.readouterr().out.splitlines()[2:])
+    assert plain[1:4] == ["+0.00", "0.00", "0.00"]
+    error = dubio.pdg_average(study["VALUES"], study["ERRORS"]).upper_error
+    assert float(pdg[1]) == pytest.approx((493.67660 - 493.66439) / error, abs=0.01)
+    assert float(added[2]) > 0

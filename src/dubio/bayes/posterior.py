@@ -8,15 +8,17 @@ import jax
 from dubio.bayes.integrated import summarise_row
 from dubio.bayes.prior import Prior, require_prior
 from dubio.bayes.sampled import summarise_correlated
-from dubio.errors import InputError
+from dubio.errors import InputError, Status
 from dubio.model.checks import require_probability
 from dubio.model.correlated import Correlated
 from dubio.model.dispatch import extensible
 from dubio.model.independent import Model, with_arguments
 from dubio.model.sources import static
-from dubio.model.status import HasStatus
+from dubio.model.status import HasStatus, downgrade
 from dubio.numerics.batching import on_cpu, over_batch, rows_within
-from dubio.numerics.precision import Array, as_floats, namespace
+from dubio.numerics.precision import Array, as_floats, evaluate, namespace
+
+_INFLATION_PRECISION = 0.03
 
 
 class CredibleInterval(NamedTuple):
@@ -81,8 +83,14 @@ def posterior(
     """
     # Two levels, as for an interval, so that both share one compilation.
     summary, (median, _) = summarise(model, 0.5, 0.5, key=key, draws=draws, prior=prior)
+    if "inflation_error" in summary:
+        summary["status"] = evaluate(_judged, summary["status"], summary.pop("inflation_error"))
     key = key if isinstance(getattr(model, "base", model), Correlated) else None
     return Posterior(**summary, median=median, model=model, key=key, draws=draws, prior=prior)
+
+
+def _judged(status: Array, inflation_error: Array) -> Array:
+    return downgrade(status, inflation_error <= _INFLATION_PRECISION, Status.IMPRECISE)
 
 
 @extensible

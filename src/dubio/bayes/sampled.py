@@ -142,6 +142,7 @@ def _summarise(
     inflation = jnp.sqrt(rows.variance_scale[:, 0]) * sample.ratios
     own = np.arange(len(inflation) - system.shared_count)
     is_masked = jnp.pad(~rows.mask[own % len(rows.mask), 0], (0, system.shared_count))
+    is_given = ~is_masked & has_moment(scale_freedom, 1)
     log_volume = jnp.log(jnp.abs(basis.diagonal()) * np.sqrt(2 * np.pi).item()).sum()
     summary = {
         "mean": jnp.where(has_moment(freedom, 1), offset + unit * mean, jnp.nan),
@@ -151,6 +152,7 @@ def _summarise(
             [is_masked, has_moment(scale_freedom, 1)], [jnp.nan, inflation], jnp.inf
         ),
         "monte_carlo_error": unit * errors.max(0),
+        "inflation_error": jnp.max(sample.ratio_errors, where=is_given, initial=0.0),
     }
     quantiles = offset[None] + unit[None] * quantiles
     status = downgrade(centred.status, is_level.all(), Status.INVALID_INPUT)

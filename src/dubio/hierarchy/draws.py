@@ -62,7 +62,7 @@ def _mixed(words: Array, each: Samples, log_evidences: Array, log_weights: Array
     )
     is_known = jnp.isfinite(weights).all(0)
     status = jnp.where((status == Status.CONVERGED) & ~is_known, Status.NOT_FINITE, status)
-    return Chains(mu[..., None, :, :], log_density, is_divergent, status != Status.IMPROPER, status)
+    return Chains(mu[..., None, :, :], log_density, is_divergent, status)
 
 
 def _sample_added(
@@ -107,7 +107,7 @@ def _inverted(
 
     mu, log_density, status = lax.map(chain, levels)
     status = status.max()
-    return Chains(mu[None], log_density, jnp.zeros(shape, bool), status != Status.IMPROPER, status)
+    return Chains(mu[None], log_density, jnp.zeros(shape, bool), status)
 
 
 extend(sample, Hyperprior, _sample_laws)

@@ -63,7 +63,8 @@ def pooled(members: Summary, log_weights: Array) -> tuple[Summary, Array]:
     squares = finite(members["std"]) ** 2 + (finite(members["mean"]) - finite(mean)) ** 2
     status = jnp.where(members["status"] == Status.IMPRECISE, 0, members["status"]).max()
     is_precise = average((members["status"] == Status.IMPRECISE) * 1.0) < 0.5
-    return {
+    sampled = {name: average(members[name]) for name in members.keys() & {"inflation_error"}}
+    return sampled | {
         "mean": mean,
         "std": jnp.where(has_variance, jnp.sqrt(average(squares)), jnp.inf),
         "log_evidence": log_evidence,

@@ -21,7 +21,7 @@ from dubio.bayes.quadrature import Panels, nodes_of, refine
 from dubio.bayes.weighting import weighted
 from dubio.errors import InputError, Status
 from dubio.fitting.fit import log_likelihood
-from dubio.fitting.landmarks import survey
+from dubio.fitting.landmarks import Landmarks, survey
 from dubio.hierarchy.grids import model_over
 from dubio.model.checks import is_positive, require
 from dubio.model.gamma import ErrorOnError
@@ -36,8 +36,9 @@ from dubio.numerics.precision import Array, as_floats, evaluate, is_traced, name
 MAX_POINTS = 2**24
 _PROBE_RATIO = 3.0  # between the k + ½ at which the panels are made accurate
 _TRACED_PROBES = 12
-_PANELS_AT_ONCE = 8
-_NEGLIGIBLE = 1e-13  # a panel's part of every integral
+_PANELS_AT_ONCE = 4
+_TOLERANCE = 2e-5  # on a generous bound; the integrals come out near 1e-9
+_NEGLIGIBLE = 1e-10  # a panel's part of every integral
 
 
 @jax.tree_util.register_dataclass
@@ -141,7 +142,11 @@ def _scan_rate(model: Independent, shared: _Grid) -> dict[str, Array]:
     line = line_of(standard, best, landmarks)[0]
     terms = lax.stop_gradient(standard.terms)
     widest = terms._replace(precision=terms.precision * probes[0], doubt=terms.doubt / probes[0])
-    bare = line._replace(reach=reach_of(widest, landmarks), log_height=-best.deviance / 2)
+    bare = line._replace(
+        landmarks=_merged(landmarks),
+        reach=reach_of(widest, landmarks),
+        log_height=-best.deviance / 2,
+    )
     line = weighted(bare, prior)
 
     def decay(powers: Array) -> Array:
@@ -152,7 +157,7 @@ def _scan_rate(model: Independent, shared: _Grid) -> dict[str, Array]:
         return jax.tree_util.Partial(_with_moments, line.density, line.mode, powers)
 
     is_checked = converges(decay(probes)).all(1)
-    tolerances = jnp.where(is_checked, line.tolerance, jnp.inf)
+    tolerances = jnp.where(is_checked, jnp.maximum(line.tolerance, _TOLERANCE), jnp.inf)
     fixed = lax.stop_gradient(integrand(probes))
     pool, is_accurate = refine(fixed, line.landmarks, line.reach, tolerances, jnp.ones(()) / 2)
     sizes = jnp.abs(pool.integrals)
@@ -175,15 +180,21 @@ def _scan_rate(model: Independent, shared: _Grid) -> dict[str, Array]:
     }
 
 
-def _heights(density: Any, powers: Array, anchor: Array, offset: Array) -> Array:
-    log_height = computed_once(density.log_at(anchor, offset)[0])[None]
-    is_zero = log_height == -jnp.inf
-    heights = jnp.exp(powers[:, None, None] * jnp.where(is_zero, 0.0, log_height))
-    return computed_once(jnp.where(is_zero, 0.0, heights))
+def _merged(landmarks: Landmarks) -> Landmarks:
+    """Move anchors that nearly coincide onto one another, which empties the panels between."""
+    anchors, widths = landmarks
+    is_new = jnp.diff(anchors, prepend=-jnp.inf) > 0.05 * widths
+    return Landmarks(lax.cummax(jnp.where(is_new, anchors, -jnp.inf)), widths)
+
+
+def _log_heights(density: Any, anchor: Array, offset: Array) -> Array:
+    lowest = jnp.finfo(offset.dtype).min / 2
+    return computed_once(jnp.maximum(density.log_at(anchor, offset)[0], lowest))
 
 
 def _with_moments(density: Any, mode: Array, powers: Array, anchor: Array, offset: Array) -> Array:
-    heights, x = _heights(density, powers, anchor, offset), (anchor - mode + offset)[None]
+    heights = jnp.exp(powers[:, None, None] * _log_heights(density, anchor, offset)[None])
+    heights, x = computed_once(heights), (anchor - mode + offset)[None]
     return jnp.concatenate([heights, heights * x, heights * x**2])
 
 
@@ -196,10 +207,12 @@ def _integrals(line: Line, powers: Array, panels: Panels, is_needed: Array) -> A
     def add(totals: Array, order: Array, is_used: Array) -> Array:
         part = jax.tree.map(lambda x: x[order], panels)
         offset, weights = nodes_of(part)
-        heights = _heights(line.density, powers, part.anchor[None], offset)
+        logs = _log_heights(line.density, part.anchor[None], offset).reshape(-1, 1)
         x, weights = (part.anchor[None] - line.mode + offset).ravel(), weights * is_used[None]
         rules = weights.ravel()[None] * jnp.stack([jnp.ones_like(x), x, x**2])
-        return totals + jnp.dot(rules, heights.reshape(len(powers), -1).T, precision="highest")
+        return totals + jnp.dot(
+            rules, computed_once(jnp.exp(logs * powers[None])), precision="highest"
+        )
 
     def step(totals: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
         return lax.cond(part[1][0], add, lambda totals, *_: totals, totals, *part), None

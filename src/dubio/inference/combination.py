@@ -173,6 +173,7 @@ def _conventional(
 
 def _posterior(cl: Array, seed: Array, model: Model) -> Result:
     moments, (lower, median, upper) = summarise(model, (1 - cl) / 2, 0.5, (1 + cl) / 2, key=seed)
+    moments.pop("inflation_error", None)
     return {"value": median, "lower": lower, "upper": upper} | moments
 
 
