@@ -32,7 +32,7 @@ def main(names) -> None:
     for name, model in designs.items():
         if names and not any(x in name for x in names):
             continue
-        count = 20_000 if isinstance(model, dubio.Independent) else 200_000 // model.size**2 + 200
+        count = 20_000 if isinstance(model, dubio.Independent) else 400_000 // model.size**2
         toys = dubio.simulate(1, model, np.zeros(model.parameter_shape), count)
         toys = jax.device_put(toys)
         calls = {

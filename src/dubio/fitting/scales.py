@@ -199,8 +199,13 @@ def _stationary_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     system, root = primals[0], stationary(*primals)
     if len(root) == 0:
         return root, jnp.zeros_like(root)
-    _, push = jax.jvp(lambda moved: solve_at(moved, root).next_log_scales, (system,), tangents[:1])
-    slopes = with_diagonal_added(-solve_at(system, root).update_slopes, jnp.ones_like(root))
+
+    def updated(system: System) -> tuple[Array, Solution]:
+        solution = solve_at(system, root)
+        return solution.next_log_scales, solution
+
+    _, push, solution = jax.jvp(updated, (system,), tangents[:1], has_aux=True)
+    slopes = with_diagonal_added(-solution.update_slopes, jnp.ones_like(root))
     return root, inner(invert(slopes, is_symmetric=False)[0], push)
 
 

@@ -15,7 +15,15 @@ from dubio.model.likelihood import updated_scale
 from dubio.model.system import System, covariance_of
 from dubio.numerics.derivatives import floored
 from dubio.numerics.elementary import computed_once, log1p, scaled_log1p
-from dubio.numerics.matrices import diagonal, inner, invert, solved, times, with_diagonal_added
+from dubio.numerics.matrices import (
+    diagonal,
+    inner,
+    invert,
+    solved,
+    times,
+    wide_inner,
+    with_diagonal_added,
+)
 from dubio.numerics.precision import Array
 
 
@@ -68,12 +76,11 @@ class Solution(NamedTuple):
         if system.matrices is not None:
             parts.append(jnp.einsum("sij,jl->isl", system.matrices.doubted, self.alpha))
         biases = computed_once(jnp.concatenate(parts, 1) * self.variances[None])
-        along = computed_once(inner(self.estimator, biases))
-        moves = times(self.inverse, biases) - inner(self.weighted.swapaxes(0, 1), along)
+        along = wide_inner(self.estimator, biases)
+        moves = (wide_inner if self.inverse.ndim == 3 else times)(self.inverse, biases)
+        moves -= wide_inner(self.weighted.swapaxes(0, 1), along)
         squares = computed_once(self.scales * inner(biases, self.alpha))
-        slopes = with_diagonal_added(
-            -inner(computed_once(moves), biases) * self.scales[None], squares
-        )
+        slopes = with_diagonal_added(-wide_inner(moves, biases) * self.scales[None], squares)
         return slopes * (2 * system.rows.doubt / (1 + system.rows.doubt * squares))[None]
 
     @property

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dubio.numerics.elementary import computed_once, log
+from dubio.numerics.elementary import computed_once, fold, log
 from dubio.numerics.precision import Array
 
 
@@ -52,7 +52,7 @@ def _swept(matrix: Array, is_symmetric: bool) -> tuple[Array, Array]:
 def _swept_jvp(is_symmetric: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
     result = _swept(*primals, is_symmetric)
     turned = result[0] if is_symmetric else result[0].swapaxes(0, 1)
-    change = inner(turned, computed_once(inner(tangents[0].swapaxes(0, 1), result[0])))
+    change = wide_inner(turned, wide_inner(tangents[0].swapaxes(0, 1), result[0]))
     return result, (-change, (turned * tangents[0]).sum((0, 1)))
 
 
@@ -129,3 +129,11 @@ def inner(left: Array, right: Array) -> Array:
     if right.ndim == 2:
         return (left * right[:, None]).sum(0)
     return (left[:, :, None] * right[:, None]).sum(0)
+
+
+def wide_inner(left: Array, right: Array) -> Array:
+    """Do as `inner` for many columns on both sides: far faster, though slower to compile."""
+    left, right = computed_once((left, right))
+    zeros = jnp.zeros(jnp.broadcast_shapes(left[0, :, None].shape, right[:1].shape), left.dtype)
+    summed = fold(lambda total, x: total + x[0][:, None] * x[1][None], zeros, (left, right))
+    return computed_once(summed)
