@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import jax
-jax.config.update("jax_num_cpu_devices", 3)
+jax.config.update("jax_num_cpu_devices", 2)
 import numpy as np
 import dubio
 from dubio.numerics import batching
@@ -17,25 +17,28 @@ plain = dubio.independent(np.zeros(3), [1, 2, 3], law)
 sourced = dubio.correlated(np.zeros(2), np.eye(2), [dubio.Source("s", [1, 2], 0.5, law)])
 study = Study(errors=[1.0, 2.0, 3.0], methods="wilks", toys=50_000, shard_toys=10_000, widths=0)
 
-def everything():
-    return (
-        dubio.toy_likelihood_ratios(1, plain, 0.0, 300_001).tolist(),
-        dubio.simulate(1, sourced, 0.0, 2001).values.tolist(),
-    )
+used, compiled = set(), batching._compiled_blocks()
 
-with jax.default_device(jax.devices()[0]):
-    alone = everything(), run_study(study).report()
-assert batching._sharded_blocks.cache_info().currsize == 0
-assert (everything(), run_study(study).report()) == alone
-assert batching._sharded_blocks.cache_info().currsize == 2
+def watched(*arguments):
+    result = compiled(*arguments)
+    used.update(jax.tree.leaves(result)[0].devices())
+    return result
 
-def where(rows):
-    return rows * 0 + jax.lax.axis_index("rows")
-
-assert batching.over_batch(where, (7,), (np.arange(7),), block=2).tolist() == [0, 0, 1, 1, 2, 2, 0]
+batching._compiled_blocks = lambda: watched
+for compute in (
+    lambda: dubio.toy_likelihood_ratios(1, plain, 0.0, 300_001).tolist(),
+    lambda: dubio.simulate(1, sourced, 0.0, 2001).values.tolist(),
+    lambda: run_study(study).report(),
+):
+    used.clear()
+    with jax.default_device(jax.devices()[1]):
+        alone = compute()
+    assert used == {jax.devices()[1]}
+    assert compute() == alone
+    assert used == set(jax.devices())
 """
 
 
-def test_three_devices_share_the_work_and_change_no_result():
+def test_two_devices_share_the_work_and_change_no_result():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -46,18 +46,20 @@ def test_a_shared_source_alone_gives_students_t():
     truth = dubio.correlated([0.0, 0.0], None, [source])
     # q = (2k + 2) ln(1 + t²/(2k + 1)), where t also has the residual's degree of freedom.
     q = 4 * np.log1p(stats.t.isf(FIVE_SIGMA / 2, 3) ** 2 / 3)
-    found = tail_probability(1, truth, q, 200_000, "dagostini")
+    found = tail_probability(1, truth, q, 400_000, "dagostini")
     assert found.converged
     assert found.p_value == pytest.approx(FIVE_SIGMA, abs=3 * found.p_value_error)
 
 
 def test_too_few_toys_too_deep_a_tail_and_bad_input_give_no_plain_number():
     truth = model([0.0], [2.0], 0.5)
-    found = tail_probability(1, truth, [exact_ratio(1e-13, 0.5), 1e4, -1.0], 50_000)
+    found = tail_probability(1, truth, [exact_ratio(1e-13, 0.5), 1e4], 50_000)
     status = dubio.Status
-    assert found.status.tolist() == [status.UNRESOLVED, status.IMPRECISE, status.INVALID_INPUT]
+    assert found.status.tolist() == [status.UNRESOLVED, status.IMPRECISE]
     assert np.isnan(found.p_value).all()
     assert tail_probability(1, truth, 40.0, 1000).status == status.IMPRECISE
+    batch = tail_probability(1, model([0.0], [2.0], [[0.5], [-1]]), 9.0, 50_000)
+    assert batch.status.tolist() == [status.CONVERGED, status.INVALID_INPUT]
     with pytest.raises(dubio.InputError, match="q is -1"):
         tail_probability(1, truth, -1.0)
 

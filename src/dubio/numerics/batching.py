@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dubio.numerics.precision import Array, deliver, float64_scope, is_traced, namespace
 
@@ -97,12 +97,14 @@ def over_batch(
         block = min(block, count)
         padded = _padded(rows, 0, -(-count // block) * block)
         return unflatten(_traced_blocks(kernel, block, settings, shared, padded))
-    per_call, usable = 1 if count == 1 else block * blocks_per_call, tuple(devices())
+    per_call, usable = 1 if count == 1 else block * blocks_per_call, devices()
+    program = functools.partial(_compiled_blocks(), kernel, block, settings)
+    call = functools.partial(program, shared)
     if count > per_call and len(usable) > 1:
-        call = functools.partial(_sharded_blocks(kernel, block, settings, usable), shared)
-        per_call *= len(usable)
-    else:
-        call = functools.partial(_compiled_blocks(), kernel, block, settings, shared)
+        call, per_call = (
+            functools.partial(_sharded, program, usable, shared),
+            per_call * len(usable),
+        )
     return deliver(unflatten(_in_threads(call, rows, count, per_call)))
 
 
@@ -143,21 +145,25 @@ def _compiled_blocks() -> Kernel:
     return tuned_jit(_blocks, static_argnums=(0, 1, 2))
 
 
-@functools.cache
-def _sharded_blocks(
-    kernel: Kernel, block: int, settings: tuple[Any, ...], usable: tuple[Any, ...]
-) -> Kernel:
-    """Give each device the program that it would run alone. They never communicate."""
-    split = PartitionSpec("rows")
-    return tuned_jit(
-        jax.shard_map(
-            functools.partial(_blocks, kernel, block, settings),
-            mesh=Mesh(np.array(usable), ("rows",)),
-            in_specs=(PartitionSpec(), split),
-            out_specs=split,
-            check_vma=False,
-        )
-    )
+def _sharded(program: Kernel, usable: list[Any], shared: Any, rows: Any) -> Any:
+    """Shard the rows, and run on each device the very program that it would run alone.
+
+    `shard_map` would compile another one, and XLA cannot partition the variates' `mulhi`.
+    """
+    mesh = Mesh(np.array(usable), ("rows",))
+    split, whole = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
+    placed = jax.device_put(shared, whole), jax.device_put(rows, split)
+    pieces = [
+        program(*jax.tree.map(lambda x, index=index: x.addressable_shards[index].data, placed))
+        for index in range(len(usable))
+    ]
+
+    def joined(*own: Array) -> Array:
+        shape = (len(own) * len(own[0]), *own[0].shape[1:])
+        own = tuple(map(jax.device_put, own, usable))  # a constant result is on the first
+        return jax.make_array_from_single_device_arrays(shape, split, own)
+
+    return jax.tree.map(joined, *pieces)
 
 
 def tuned_jit(function: Kernel, **arguments: Any) -> Kernel:
@@ -188,7 +194,7 @@ def _in_threads(call: Kernel, rows: Any, count: int, per_call: int) -> Any:
 
     if count <= per_call:
         return run(0)
-    threads = _allowed_cores.get() or (core_count() if on_cpu() else 2)
+    threads = _allowed_cores.get() or (core_count() if on_cpu() else 2 * len(devices()))
     with ThreadPoolExecutor(threads) as pool:
         calls = pool.map(run, starts) if threads > 1 else map(run, starts)
         if stays:

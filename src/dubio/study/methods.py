@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubio.bayes.posterior import summarise
 from dubio.errors import Status
 from dubio.fitting.averages import least_squares, pdg_average, weighted_mean
 from dubio.inference.interval import Interval, calibrated_interval, interval
@@ -18,10 +17,10 @@ from dubio.model.correlated import Correlated
 from dubio.model.independent import Model
 from dubio.numerics.precision import Array, evaluate
 from dubio.study.experiments import Experiments
+from dubio.study.posteriors import posterior_intervals
 
 # Each width has toys of its own, so their Monte Carlo errors average out in the median.
 _WIDTH_PRECISION = 0.1
-_POSTERIOR_DRAWS = 2048
 
 
 class Outcome(NamedTuple):
@@ -96,12 +95,6 @@ def _average_intervals(models: Model, levels: np.ndarray, is_scaled: bool) -> tu
     return mean, mean - reach, mean + reach, status
 
 
-def _posterior_intervals(models: Model, levels: np.ndarray, key: int) -> tuple[Array, ...]:
-    probabilities = 0.5, *(1 - levels) / 2, *(1 + levels) / 2
-    summary, quantiles = summarise(models, *probabilities, key=key, draws=_POSTERIOR_DRAWS)
-    return quantiles[0], *np.split(np.array(quantiles[1:]), 2), summary["status"]
-
-
 def _by_threshold(name: str) -> Method:
     def outcome(part: Experiments, tested: float) -> Outcome:
         fits = part.fits(tested)
@@ -136,6 +129,6 @@ METHODS: dict[str, Method] = {
     "pdg": from_intervals(functools.partial(_average_intervals, is_scaled=True), 4),
     "wilks": _by_threshold("wilks"),
     "bartlett": _by_threshold("bartlett"),
-    "posterior": from_intervals(_posterior_intervals, 400, is_seeded=True),
+    "posterior": from_intervals(posterior_intervals, 400, is_seeded=True),
     "toys": Method(_calibrated_outcome, _calibrated_widths, 400),
 }
