@@ -73,7 +73,7 @@ class Layout(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Curve:
     predict: Partial
-    layout: Layout = static()
+    layout: Layout = dataclasses.field(metadata={"static": True})
     fingerprint: str = static()  # of what the function closes over, lest stale code be reused
 
     def __call__(self, flat: Array) -> Array:

@@ -18,7 +18,7 @@ from dubio.toys.experiments import CorrelatedExperiments, ToyFits, Variates, tru
 
 _TOLERANCE = 1e-4
 _STEPS = 40
-_UNSETTLED = 0.05  # a gain that a climb may have left when its steps run out
+_UNSETTLED = 0.5  # a gain that a climb may have left when its steps run out
 
 
 class Toys(NamedTuple):

@@ -96,10 +96,9 @@ def calibrated_threshold(
     rows, count = problem.system.rows, problem.count
     are_valid = is_calibratable(cl) & (precision >= 0.001) & (precision <= 0.2)
     status = drawable(downgrade(maxima.status, are_valid, Status.INVALID_INPUT), rows.doubt / 2)
-    places, order = jax.lax.sort((maxima.points[index, :KEPT], jnp.arange(KEPT)))
     dataset: Any = _CurveDataset(
         table,
-        Landmarks(places, maxima.widths[index, order]),
+        Landmarks(*jax.lax.sort(maxima.along(index))),
         maxima,
         CurveExperiments(problem, _last(index, count), 1, ROUGH, *_rivals(problem, maxima)),
         holding(problem, index),
@@ -129,6 +128,7 @@ def _rivals(problem: Problem, maxima: Maxima) -> tuple[Array, Array]:
     bends = values - values[:, :1] - design[..., 0] @ (parameters - parameters[:, :1])
     variances = diagonal_of(problem.system, rows.quoted * jnp.exp(log_scales))
     is_rival = ((bends**2 / variances).sum(0) > 4) & (maxima.rises[:KEPT] < _RIVALRY)
+    is_rival &= (maxima.widths[:, :KEPT] < 100 * maxima.widths[:, :1]).all(0)  # no plateau
     is_rival = is_rival.at[0].set(is_rival.any())
     return parameters[:, jnp.argsort(~is_rival)], is_rival.sum()
 
@@ -142,7 +142,7 @@ def interval_below(
         problem_of(system, curve)[0], table, index, knots, levels, maxima.deviance
     )
     status = downgrade(status, (count > 0) & jnp.isfinite(levels).all(), Status.NOT_FINITE)
-    status = downgrade(status, table.has_best_fit, Status.STEP_LIMIT)
+    status = downgrade(status, table.has_best_fit & ~jnp.isnan(ends).any(), Status.STEP_LIMIT)
     is_spare_out = maxima.rises[KEPT] > jnp.interp(maxima.points[index, KEPT], knots, levels)
     status = downgrade(status, is_spare_out & (count <= len(ends)), Status.TOO_MANY_MAXIMA)
     pieces = jnp.where(np.arange(len(ends)) < count, ends, jnp.nan).reshape(-1, 2)

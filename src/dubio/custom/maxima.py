@@ -30,6 +30,7 @@ _ROUNDS = 6
 _SAME = 0.05  # a squared distance between predictions, in their errors
 _NEARNESS = 0.01  # in the deviance: of equal predictions, that nearest the start is kept
 _NEWTON_STEPS = 3
+_PLATEAU_WIDTH = 1e4  # times that of the highest maximum
 
 
 class Optimizer(NamedTuple):
@@ -46,6 +47,13 @@ class Maxima(NamedTuple):
     deviance: Array
     status: Array
     is_isolated: Array  # whether the highest fixes every free parameter
+
+    def along(self, index: Array) -> tuple[Array, Array]:
+        """Return the places and widths of the `KEPT`. One that is a plateau repeats the highest."""
+        places, widths = self.points[index, :KEPT], self.widths[index, :KEPT]
+        is_peak = (self.rises[:KEPT] < jnp.inf) & (widths < _PLATEAU_WIDTH * widths[0])
+        others = widths[0] * 1.1 ** jnp.arange(KEPT)  # so that their nodes fall between the first's
+        return jnp.where(is_peak, places, places[0]), jnp.where(is_peak, widths, others)
 
 
 def scattered(centre: Array, widths: Array, count: int) -> Array:
@@ -168,7 +176,7 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
 
 
 def _polished(problem: Problem, held: Array, point: Array) -> tuple[Array, Array, Array, Array]:
-    """Return the maximum near a point, whether it is one, whether it is isolated, and its widths."""
+    """Return the maximum near a point, whether it is one, whether isolated, and its widths."""
     count, rounding = problem.count, float(jnp.finfo(point.dtype).eps)
 
     def step(state: Any, _: None) -> Any:
@@ -198,7 +206,7 @@ def _polished(problem: Problem, held: Array, point: Array) -> tuple[Array, Array
 def find_maxima(
     system: System, curve: Curve, starts: Array, is_free: Array, optimizer: Optimizer
 ) -> Maxima:
-    """Search one dataset from the `starts` (S, P). Parameters that are not free keep the first's."""
+    """Search one dataset from the `starts` (S, P). A parameter not free stays at the first."""
     problem, status = problem_of(system, curve)
     problem, held = problem._replace(is_free=is_free), starts[0][:, None]
     fixed, starts = lax.stop_gradient((problem, starts.T))
@@ -220,11 +228,13 @@ def find_maxima(
     status = downgrade(status, jnp.isfinite(held).all(), Status.INVALID_INPUT)
     status = downgrade(status, exists[0], Status.NOT_FINITE)
     status = downgrade(status, is_resolved(solution)[0], Status.UNRESOLVED)
+    is_settled |= ~is_isolated & (ends.gain[0] < 1e-5)
+    is_settled &= ~fixed.is_blocked(lax.stop_gradient(best))[0]
     return Maxima(
         jnp.where((rises < jnp.inf)[None], points[order].T, best).at[:, :1].set(best),
         rises,
         widths[order].T.at[:, 0].min(jnp.nan_to_num(exact, nan=jnp.inf)),
         solution.deviance[0],
-        downgrade(status, is_settled | ~is_isolated & (ends.gain[0] < 1e-5), Status.STEP_LIMIT),
+        downgrade(status, is_settled, Status.STEP_LIMIT),
         is_isolated,
     )

@@ -12,7 +12,6 @@ from dubio.custom.maxima import Optimizer
 from dubio.errors import InputError
 from dubio.model.correlated import MAX_CORRELATED, MAX_PARAMETERS
 from dubio.model.independent import Model, require_model
-from dubio.model.sources import static
 from dubio.numerics.precision import Array, evaluate, is_traced, namespace
 
 MAX_STARTS = 256
@@ -26,7 +25,7 @@ class CustomModel:
     data: Model
     curve: Curve
     starts: Array  # (S, P)
-    optimizer: Optimizer = static()
+    optimizer: Optimizer = dataclasses.field(metadata={"static": True})
 
     @property
     def values(self) -> Array:

@@ -10,6 +10,7 @@ from dubio.bayes.scale_law import finite_shape
 from dubio.custom.curve import Curve
 from dubio.model.solution import Solution
 from dubio.model.system import System, centre
+from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import diagonal, inner, invert, times, with_diagonal_added
 from dubio.numerics.precision import Array
@@ -49,7 +50,7 @@ class Problem(NamedTuple):
 
         slopes, values = jax.vmap(one, -1, -1)(points[: self.count])
         mask = self.system.rows.mask
-        is_used = mask[:, None] & self.is_free[None, :, None]
+        is_used = mask[:, None] & self.is_free[None, :, None] & jnp.isfinite(slopes)
         return computed_once((jnp.where(mask, values, 0.0), jnp.where(is_used, slopes, 0.0)))
 
     def linearised(self, points: Array) -> System:
@@ -74,6 +75,14 @@ class Problem(NamedTuple):
             jnp.where(is_sound & (solution.chi_squared > -1), objective, jnp.inf),
             jnp.concatenate([-2 * score, slopes]),
         )
+
+    def is_blocked(self, points: Array) -> Array:
+        """Return where a climb may have stalled, because just uphill there is no prediction."""
+        local = self.at(points)
+        move = times(damped_inverse(local.information, 1e-8), local.score)
+        length = jnp.sqrt(jnp.abs(move * local.score).sum(0))  # in errors
+        ahead = points[: self.count] + move * jnp.minimum(1e-3 / length, 1.0)[None]
+        return ~jnp.isfinite(self.predicted(ahead)[0]).all(0)
 
     def climbed(self, starts: Array, tolerance: float, steps: int) -> Step:
         """Take Gauss-Newton steps, and update the scales for the residuals that each foresees."""
@@ -112,7 +121,7 @@ def newton(problem: Problem, held: Array, point: Array) -> tuple[Array, Array, A
     return values, invert(with_diagonal_added(transposed, (own == 0) * 1.0), False)[0], own
 
 
-@jax.custom_jvp
+@custom_jvp
 def stationary(problem: Problem, held: Array, point: Array) -> Array:
     """Give derivatives to a maximum, of shape (P + K, 1)."""
     return point

@@ -90,12 +90,10 @@ def tabulate(system: System, curve: Curve, maxima: Maxima, index: Array) -> Tabl
 
 def _nodes(maxima: Maxima, index: Array, is_large: bool) -> Array:
     """Return many around the best fit, and a few around each other maximum."""
-    places, widths = maxima.points[index, :KEPT], maxima.widths[index, :KEPT]
+    places, widths = maxima.along(index)
     even = np.linspace(-1, 1, 41 if is_large else 145)
     main = jnp.asarray(np.sinh(_REACH * (even + 3 * even**3) / 4), places.dtype)
     few = jnp.asarray(np.sinh(np.linspace(-2, 2, 3 if is_large else 13)), places.dtype)
-    # One that does not exist lies on the best fit, and only fills in between its nodes.
-    widths = jnp.where(maxima.rises[:KEPT] < jnp.inf, widths, widths[0] * 1.1 ** jnp.arange(KEPT))
     others = places[1:, None] + widths[1:, None] * few[None]
     return jnp.sort(jnp.concatenate([places[0] + widths[0] * main, others.ravel()]))
 
@@ -105,8 +103,8 @@ def ends_of(
 ) -> tuple[Array, Array]:
     """Return the ends (2 × KEPT,) of the set where q is below a threshold, and their number.
 
-    Those beyond that number repeat the last. An end beyond the table is infinite. `least` is the
-    deviance at the best fit.
+    Those beyond that number repeat the last. An end beyond the table is infinite, and one whose
+    climb stalled is NaN. `least` is the deviance at the best fit.
     """
     problem = holding(problem, index)
     fixed, levels = lax.stop_gradient((problem, thresholds))
@@ -141,5 +139,8 @@ def ends_of(
         return lax.map(deviance, (mu, points.T)) - least - threshold
 
     ends = bisect(is_below, table.nodes[inner], table.nodes[outer], 32)
-    ends = implicit_root(surplus, ends, (problem, thresholds[0], least, held_at(ends)[1]))
+    objectives, points = held_at(ends)
+    is_blocked = fixed.is_blocked(points) & (objectives < jnp.inf) & ~is_open
+    ends = implicit_root(surplus, ends, (problem, thresholds[0], least, points))
+    ends = jnp.where(is_blocked, jnp.nan, ends)
     return jnp.where(is_open, jnp.where(is_upper, jnp.inf, -jnp.inf), ends), count

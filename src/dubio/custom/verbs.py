@@ -15,7 +15,7 @@ from dubio.custom.maxima import Maxima, find_maxima
 from dubio.custom.model import CustomModel
 from dubio.custom.profile import tabulate
 from dubio.errors import InputError, Status
-from dubio.fitting.fit import Fit, fit, floored, likelihood_ratio, log_likelihood
+from dubio.fitting.fit import Fit, fit, likelihood_ratio, log_likelihood
 from dubio.inference.interval import PRECISION, Interval, budget_for, checked_settings, interval
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import over_datasets
@@ -25,6 +25,7 @@ from dubio.model.sources import aligned, total
 from dubio.model.status import downgrade, nan_unless_converged, result_of
 from dubio.model.system import system_of, with_batch_axis
 from dubio.numerics.batching import Kernel
+from dubio.numerics.derivatives import floored
 from dubio.numerics.precision import Array, evaluate, is_traced, namespace
 from dubio.sampling import chains as sampling
 from dubio.sampling.chains import Samples, assembled, for_each_row

@@ -146,7 +146,7 @@ def assembled(found: Chains, shaped: Callable[[Array], Any]) -> Samples:
     """Diagnose the chains. `shaped` gives a last axis of parameters the form of μ."""
     is_concrete, xp = not is_traced(found), namespace(found)
     found = jax.tree.map(xp.asarray, found)
-    if is_concrete and found.is_proper.ndim == 0 and not found.is_proper:
+    if is_concrete and found.status.ndim == 0 and found.status == Status.IMPROPER:
         raise InputError(
             "the posterior is improper: the data and the prior leave a parameter, or a combination "
             "of them, unbounded or repeating without end; give a proper prior=, such as bounds"

@@ -11,6 +11,8 @@ from dubio.numerics.matrices import diagonal, invert, with_diagonal_added
 from dubio.numerics.precision import Array
 
 _FIRST_DAMPING = 1e-4
+_MEMORY = 0.75  # of the gain achieved, from one step to the next
+_BRISK = 0.01  # a recent gain that earns further steps
 _LEAST_DAMPING = 64  # roundings
 
 
@@ -43,17 +45,21 @@ def climb(
     """Return the last accepted step from each start (D, L), with its point in place of the move.
 
     `step_at` takes the points and their dampings. A start with no likelihood keeps an infinite
-    deviance.
+    deviance. The gain returned is no more than was recently achieved, as on a plateau one is
+    foreseen for ever.
     """
     rounding = 16 * float(jnp.finfo(starts.dtype).eps)
 
     def advance(state: Any) -> Any:
-        best, trial, damping, is_done, age = state
+        best, trial, damping, is_done, recent, age = state
         new = computed_once(step_at(trial, damping))
         noise = rounding * (1 + jnp.abs(new.deviance))
         is_sound = jnp.isfinite(new.deviance) & jnp.isfinite(new.gain)
         is_accepted = is_sound & (new.deviance <= best.deviance + noise) & ~is_done
         is_repeat = (trial == best.move).all(0)
+        recent = _MEMORY * recent + jnp.where(is_accepted, best.deviance - new.deviance, 0.0).clip(
+            0, 1
+        )
         best = Step(
             jnp.where(is_accepted, new.deviance, best.deviance),
             jnp.where(is_accepted[None], trial, best.move),
@@ -63,11 +69,17 @@ def climb(
         eased = jnp.where(is_repeat, damping, damping / 4)
         damping = jnp.where(is_accepted, eased, jnp.clip(8 * damping, 1e-4, 1e30))
         trial = jnp.where(is_accepted[None], trial + new.move, best.move)
-        return best, trial, damping, is_done, age + 1
+        return best, trial, damping, is_done, recent, age + 1
+
+    def goes_on(state: Any) -> Array:
+        *_, is_done, recent, age = state
+        return (~is_done & (age < jnp.where(recent > _BRISK, 8 * steps, steps))).any()
 
     far = jnp.full(starts.shape[-1], jnp.inf)
-    state = Step(far, starts, far), starts, jnp.full_like(far, _FIRST_DAMPING), far < 0, 0
-    return lax.while_loop(lambda state: ~state[3].all() & (state[4] < steps), advance, state)[0]
+    damping = jnp.full_like(far, _FIRST_DAMPING)
+    state = Step(far, starts, far), starts, damping, far < 0, jnp.zeros_like(far), 0
+    best, *_, recent, _ = lax.while_loop(goes_on, advance, state)
+    return best._replace(gain=jnp.where(best.gain < jnp.inf, jnp.minimum(best.gain, recent), far))
 
 
 def distinct(ranks: Array, is_near: Callable[[Array], Array], count: int) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Errors on errors for a user's own NumPyro model."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import jax
@@ -114,9 +115,7 @@ class DoubtedNormal(distributions.Distribution):
 def _log_densities(model: Independent) -> Array:
     """Return the log density about zero of a batch of single measurements."""
     residuals = model.values[:, 0]
-    standard = standardise(
-        Independent(0 * model.errors, model.errors, model.eoe, model.mask, model.stat)
-    )
+    standard = standardise(dataclasses.replace(model, values=jnp.zeros_like(model.values)))
     terms, residuals = jax.tree.map(lambda x: x[0], standard.terms), residuals / standard.unit
     if model.stat is None:
         found = log_normalisation(standard) - term_deviance(terms, residuals) / 2

@@ -36,7 +36,6 @@ class Chains(NamedTuple):
     mu: Array  # (P, chains, draws)
     log_density: Array  # (chains, draws)
     is_divergent: Array
-    is_proper: Array
     status: Array
 
 
@@ -97,15 +96,14 @@ def sample_from(
         modes, is_proper = probed(target, modes, is_linear)
     found = run_chains(target, charts_for(modes, freedom), words, *settings[:3])
 
-    is_proper |= (status != Status.CONVERGED) | ~modes.exists[0]
-    status = downgrade(status, is_proper, Status.INVALID_INPUT)
+    status = downgrade(status, is_proper | ~modes.exists[0], Status.IMPROPER)
     is_finite = jnp.isfinite(found.log_density).all() & jnp.isfinite(found.mu).all()
     status = downgrade(status, modes.exists[0] & is_finite, Status.NOT_FINITE)
     status = downgrade(status, modes.are_all, Status.TOO_MANY_MAXIMA)
     is_near_singular = found.conditioning * jnp.finfo(found.mu.dtype).eps > 1e-3
     status = downgrade(status, is_near_singular.mean() < _MOST_NEAR_SINGULAR, Status.UNRESOLVED)
     mu = jnp.moveaxis(found.mu, 0, -1)
-    return Chains(mu, found.log_density.T, found.is_divergent.T, is_proper, status)
+    return Chains(mu, found.log_density.T, found.is_divergent.T, status)
 
 
 def _far_and_wide(start: Array, count: int) -> Array:

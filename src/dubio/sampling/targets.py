@@ -51,7 +51,7 @@ class Linearised(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parameters:
-    """μ = offset + basis × β. The coordinates are β, but bend near a bound so as not to cross it."""
+    """μ = offset + basis × β. The coordinates are β, but bend so as not to cross a bound."""
 
     offset: Array  # (P,)
     basis: Array  # (P, P)
@@ -68,12 +68,15 @@ class Parameters:
         return jnp.isinf(self.prior.upper - self.prior.lower).any()
 
     def inside(self, points: Array) -> Array:
-        """Return the points (P, L), moved to about the bounds if they were far beyond."""
+        """Return the coordinates of each β (P, L), or of a point nearby that is within bounds."""
         if self.prior is None:
             return points
-        lower, upper, _ = self._bounds()
-        free = self.offset[:, None] + self.basis @ points
-        return points + self.inverse_basis @ (jnp.clip(free, lower[:, None], upper[:, None]) - free)
+        lower, upper, softness = (x[:, None] for x in self._bounds())
+        mu = self.offset[:, None] + self.basis @ points
+        margin = jnp.minimum(jnp.abs(self.basis).max(1, keepdims=True), upper - lower) / 8
+        moved = jnp.clip(mu, lower + margin, upper - margin)
+        pushes = [jnp.log(-jnp.expm1(x / softness)) for x in (lower - moved, moved - upper)]
+        return points + self.inverse_basis @ (moved - mu + softness * (pushes[0] - pushes[1]))
 
     def at(self, points: Array) -> Linearised:
         return jax.vmap(self._at_one, -1, -1)(points)
@@ -105,7 +108,8 @@ class Parameters:
         width = jnp.abs(self.basis).max(1)
         far = width * float(jnp.finfo(width.dtype).max) ** 0.4
         lower, upper = jnp.maximum(self.prior.lower, -far), jnp.minimum(self.prior.upper, far)
-        return lower, upper, jnp.minimum(width, upper - lower)
+        excluded = jnp.maximum(lower - self.offset, self.offset - upper)
+        return lower, upper, jnp.minimum(jnp.maximum(width, excluded), upper - lower)
 
     def _bent(self, free: Array) -> Array:
         lower, upper, softness = self._bounds()
