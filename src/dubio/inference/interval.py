@@ -21,6 +21,7 @@ from dubio.model.independent import Independent, Model, checked_parameters, with
 from dubio.model.status import HasStatus, downgrade, result_of
 from dubio.model.system import System
 from dubio.numerics.batching import Kernel, on_cpu, rows_within
+from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root
 from dubio.toys.budgets import Budget, budget_of
@@ -212,7 +213,7 @@ def _surplus(mu: Array, problem: tuple[AnyProfile, Array]) -> Array:
     return problem[0].exactly_at(mu) / problem[1] - 1
 
 
-@jax.custom_jvp
+@custom_jvp
 def not_differentiable(arguments: Any) -> Any:
     return arguments
 
