@@ -51,7 +51,7 @@ class CurveExperiments:
         return self.linear.variates(words, indices)
 
     def drawn(self, truth: Array, variates: Variates, ensemble: str = "cowan") -> Toys:
-        parameters, variances = jnp.split(truth, [self.problem.count])
+        parameters, variances = jnp.split(truth, [self.problem.parameter_count])
         noise = self.linear.drawn(variances, variates, ensemble)
         values, design = self.problem.predicted(parameters)
         linear = noise.with_rows(design=design[:, self.order])
@@ -77,7 +77,7 @@ class CurveExperiments:
             start = jnp.where(
                 is_moved[:, None], self.rivals[:, job // 2 - 1, None], toys.parameters
             )
-            start = jnp.broadcast_to(start, (problem.count, lanes))
+            start = jnp.broadcast_to(start, (problem.parameter_count, lanes))
             end = problem.climbed(jnp.concatenate([start, log_scales[side]]), _TOLERANCE, _STEPS)
             is_lower = end.deviance < objectives[side]
             return (
@@ -87,7 +87,9 @@ class CurveExperiments:
             )
 
         far = jnp.full((2, lanes), jnp.inf, toys.values.dtype)
-        nothing = jnp.zeros((2, self.problem.count + log_scales.shape[1], lanes), far.dtype)
+        nothing = jnp.zeros(
+            (2, self.problem.parameter_count + log_scales.shape[1], lanes), far.dtype
+        )
         points, (held, free), gains = lax.fori_loop(
             0, 2 + 2 * self.rival_count, climb, (nothing, far, far)
         )
@@ -99,7 +101,7 @@ class CurveExperiments:
         return truth_at(self._problem(toys, is_free), fits.log_scales[int(is_free)])
 
     def ideal(self, toys: Toys, truth: Array) -> tuple[Array, Array]:
-        best, error = self.linear.ideal(toys.linear, truth[self.problem.count :])
+        best, error = self.linear.ideal(toys.linear, truth[self.problem.parameter_count :])
         return jnp.where((toys.linear.rows.design[:, -1] != 0).any(0), best, jnp.nan), error
 
     def _problem(self, toys: Toys, is_free: Array | bool) -> Problem:
@@ -109,7 +111,7 @@ class CurveExperiments:
 
 def truth_at(problem: Problem, points: Array) -> Array:
     """Return the truth that a fit suggests: its parameters, and D'Agostini's variances."""
-    parameters, log_scales = jnp.split(points, [problem.count])
+    parameters, log_scales = jnp.split(points, [problem.parameter_count])
     variances = true_variances(problem.linearised(points), log_scales)
     otherwise = jnp.exp(log_scales) * problem.system.rows.quoted  # if the design is singular
     is_sound = jnp.isfinite(variances).all(0, keepdims=True)

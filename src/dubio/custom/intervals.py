@@ -11,11 +11,11 @@ from dubio.custom.curve import Curve
 from dubio.custom.experiments import CurveExperiments, truth_at
 from dubio.custom.maxima import KEPT, Maxima
 from dubio.custom.problem import Problem, problem_of
-from dubio.custom.profile import Table, ends_of, holding
+from dubio.custom.profile import WALL, Table, ends_of, holding
 from dubio.errors import Status
 from dubio.fitting.landmarks import Landmarks
 from dubio.fitting.scales import ROUGH
-from dubio.inference.calibration import calibrate
+from dubio.inference.calibration import Calibration, calibrate
 from dubio.inference.dataset import Dataset
 from dubio.inference.interval import Interval, is_calibratable, not_differentiable
 from dubio.inference.thresholds import correlated_bartlett, wilks_threshold
@@ -48,8 +48,8 @@ def analytic_threshold(
     """Bartlett's factor is that of the model that is linear at the fit."""
     problem, best = problem_of(system, curve)[0], maxima.points[:, :1]
     linear = problem.linearised(best)
-    linear = linear.with_rows(design=linear.rows.design[:, _last(index, problem.count)])
-    factor = correlated_bartlett(solve_at(linear, best[problem.count :]), 1)[0]
+    linear = linear.with_rows(design=linear.rows.design[:, _last(index, problem.parameter_count)])
+    factor = correlated_bartlett(solve_at(linear, best[problem.parameter_count :]), 1)[0]
     is_level = (cl > 0) & (cl < 1)
     level = wilks_threshold(jnp.where(is_level, cl, 0.5)) * jnp.where(is_corrected, factor, 1.0)
     status = downgrade(maxima.status, is_level, Status.INVALID_INPUT)
@@ -74,7 +74,7 @@ class _CurveDataset:
     def truth_at(self, point: Array) -> Array:
         table = self.profile
         distances = jnp.abs(table.nodes - point)
-        nearest = jnp.argmin(jnp.where(table.ratios < 1e5, distances, jnp.inf))
+        nearest = jnp.argmin(jnp.where(table.ratios < WALL, distances, jnp.inf))
         return truth_at(self.held, table.points[:, nearest, None])
 
 
@@ -93,7 +93,7 @@ def calibrated_threshold(
 ) -> Threshold:
     system, curve, maxima, cl = not_differentiable((system, curve, maxima, cl))
     problem = problem_of(system, curve)[0]
-    rows, count = problem.system.rows, problem.count
+    rows, count = problem.system.rows, problem.parameter_count
     are_valid = is_calibratable(cl) & (precision >= 0.001) & (precision <= 0.2)
     status = drawable(downgrade(maxima.status, are_valid, Status.INVALID_INPUT), rows.doubt / 2)
     dataset: Any = _CurveDataset(
@@ -107,24 +107,32 @@ def calibrated_threshold(
         rows.doubt / 2,
     )
 
-    def calibrated() -> tuple[Array, ...]:
-        found = calibrate(dataset, cl, words, precision, levels, budget)
-        return found.knots, found.thresholds, found.error, found.is_precise
+    # A curve's q levels off far from the fit, and toys there would be many, slow and of no use.
+    limit = dataset.ceiling(cl) / 2
+    walled = table._replace(ratios=jnp.where(table.ratios < limit, table.ratios, WALL))
 
-    calibrated = jax.jit(calibrated)
+    @jax.jit
+    def calibrated() -> Calibration:
+        near = dataclasses.replace(dataset, profile=walled)
+        return calibrate(near, cl, words, precision, levels, budget)
+
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(calibrated))
-    *found, is_precise = jax.lax.cond(status == Status.CONVERGED, calibrated, lambda: nothing)
+    found = jax.lax.cond(status == Status.CONVERGED, calibrated, lambda: nothing)
+    thresholds = jnp.interp(table.nodes, found.knots, found.thresholds)
+    is_inside = walled.ratios <= thresholds
+    status = downgrade(status, ~(is_inside & (thresholds > limit)).any(), Status.UNRESOLVED)
     # An open end makes the interval long, and so would excuse any error of the others.
-    is_open = (table.ratios[np.array([0, -1])] <= found[1][np.array([0, -1])]).any()
-    is_precise &= ~is_open | (found[2] <= 2 * precision * maxima.widths[index, 0])
-    return Threshold(found[0], found[1], found[2], is_precise, status)
+    is_open = is_inside[0] | is_inside[-1]
+    is_precise = ~is_open | (found.error <= 2 * precision * maxima.widths[index, 0])
+    thresholds = jnp.minimum(found.thresholds, limit)
+    return Threshold(found.knots, thresholds, found.error, is_precise & found.is_precise, status)
 
 
 def _rivals(problem: Problem, maxima: Maxima) -> tuple[Array, Array]:
     """Return first the high maxima that no linear model can find from each other, and how many."""
     points, rows = maxima.points[:, :KEPT], problem.system.rows
     values, design = problem.predicted(points)
-    parameters, log_scales = jnp.split(points, [problem.count])
+    parameters, log_scales = jnp.split(points, [problem.parameter_count])
     bends = values - values[:, :1] - design[..., 0] @ (parameters - parameters[:, :1])
     variances = diagonal_of(problem.system, rows.quoted * jnp.exp(log_scales))
     is_rival = ((bends**2 / variances).sum(0) > 4) & (maxima.rises[:KEPT] < _RIVALRY)

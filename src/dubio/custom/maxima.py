@@ -73,7 +73,7 @@ def explore(problem: Problem, starts: Array) -> tuple[Step, Array]:
     Each round scatters starts around the best so far, and adds the maxima of the model that is
     linear there, which blame different measurements.
     """
-    count, first = problem.count, starts[:, :1]
+    count, first = problem.parameter_count, starts[:, :1]
     quoted = jnp.zeros((len(problem.system.rows.rank), 1), starts.dtype)
 
     def with_scales(parameters: Array, log_scales: Array) -> Array:
@@ -114,7 +114,7 @@ def explore(problem: Problem, starts: Array) -> tuple[Step, Array]:
 
 
 def _distinct(problem: Problem, ends: Step, first: Array) -> tuple[Step, Array]:
-    parameters, log_scales = jnp.split(ends.move, [problem.count])
+    parameters, log_scales = jnp.split(ends.move, [problem.parameter_count])
     values = problem.predicted(parameters)[0]
     variances = diagonal_of(problem.system, problem.system.rows.quoted * jnp.exp(log_scales))
 
@@ -136,7 +136,7 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
     """
     import optax
 
-    count, start = problem.count, start[:, None]
+    count, start = problem.parameter_count, start[:, None]
     covariance = damped_inverse(problem.at(start).information, 1e-10)
     factor = factors_of(covariance)[..., 0] * problem.is_free[:, None]
     scales = lax.rsqrt(problem.scale_information[:, 0])
@@ -177,7 +177,7 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
 
 def _polished(problem: Problem, held: Array, point: Array) -> tuple[Array, Array, Array, Array]:
     """Return the maximum near a point, whether it is one, whether isolated, and its widths."""
-    count, rounding = problem.count, float(jnp.finfo(point.dtype).eps)
+    count, rounding = problem.parameter_count, float(jnp.finfo(point.dtype).eps)
 
     def step(state: Any, _: None) -> Any:
         trial, best, least = state

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     is_free: Array  # (P,)
 
     @property
-    def count(self) -> int:
+    def parameter_count(self) -> int:
         return len(self.is_free)
 
     @property
@@ -48,7 +48,7 @@ class Problem(NamedTuple):
         def one(flat: Array) -> tuple[Array, Array]:
             return jax.jacfwd(lambda x: (self.curve(x),) * 2, has_aux=True)(flat)
 
-        slopes, values = jax.vmap(one, -1, -1)(points[: self.count])
+        slopes, values = jax.vmap(one, -1, -1)(points[: self.parameter_count])
         mask = self.system.rows.mask
         is_used = mask[:, None] & self.is_free[None, :, None] & jnp.isfinite(slopes)
         return computed_once((jnp.where(mask, values, 0.0), jnp.where(is_used, slopes, 0.0)))
@@ -59,7 +59,7 @@ class Problem(NamedTuple):
         return self.system.with_rows(values=self.system.rows.values - values, design=design)
 
     def at(self, points: Array) -> Local:
-        rows, log_scales = self.linearised(points).rows, points[self.count :]
+        rows, log_scales = self.linearised(points).rows, points[self.parameter_count :]
         solution = solve_residuals(self.system, rows.values, log_scales)
         weighted = computed_once(times(solution.inverse, rows.design))
         score = inner(rows.design, solution.alpha)
@@ -81,7 +81,7 @@ class Problem(NamedTuple):
         local = self.at(points)
         move = times(damped_inverse(local.information, 1e-8), local.score)
         length = jnp.sqrt(jnp.abs(move * local.score).sum(0))  # in errors
-        ahead = points[: self.count] + move * jnp.minimum(1e-3 / length, 1.0)[None]
+        ahead = points[: self.parameter_count] + move * jnp.minimum(1e-3 / length, 1.0)[None]
         return ~jnp.isfinite(self.predicted(ahead)[0]).all(0)
 
     def climbed(self, starts: Array, tolerance: float, steps: int) -> Step:
@@ -91,7 +91,10 @@ class Problem(NamedTuple):
             local = self.at(points)
             move = computed_once(times(damped_inverse(local.information, damping), local.score))
             alpha = computed_once(local.solution.alpha - (local.weighted * move[None]).sum(1))
-            shift = local.solution._replace(alpha=alpha).next_log_scales - points[self.count :]
+            shift = (
+                local.solution._replace(alpha=alpha).next_log_scales
+                - points[self.parameter_count :]
+            )
             gain = (move * local.score).sum(0) + (self.scale_information * shift**2).sum(0)
             return Step(local.objective, jnp.concatenate([move, shift]), jnp.abs(gain))
 
@@ -108,7 +111,7 @@ def problem_of(system: System, curve: Curve) -> tuple[Problem, Array]:
 
 def equations(problem: Problem, held: Array, point: Array) -> Array:
     """Return what is zero at a maximum (P + K, 1), where the parameters not free are `held`."""
-    local, count = problem.at(point), problem.count
+    local, count = problem.at(point), problem.parameter_count
     own = jnp.where(problem.is_free[:, None], -local.score, point[:count] - held)
     return jnp.concatenate([own, point[count:] - local.solution.next_log_scales])
 
@@ -130,5 +133,5 @@ def stationary(problem: Problem, held: Array, point: Array) -> Array:
 @stationary.defjvp
 def _stationary_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root = stationary(*primals)
-    _, push = jax.jvp(lambda *moved: equations(*moved, root), primals[:2], tangents[:2])
-    return root, -inner(newton(*primals[:2], root)[1], push)
+    _, push = jax.jvp(lambda *moved: equations(moved[0], moved[1], root), primals[:2], tangents[:2])
+    return root, -inner(newton(primals[0], primals[1], root)[1], push)

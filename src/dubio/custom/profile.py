@@ -16,7 +16,7 @@ from dubio.numerics.precision import Array
 from dubio.numerics.roots import bisect, implicit_root
 
 _REACH = 10.0  # the table spans sinh of this, in widths
-_WALL = 1e6  # q beyond the table, and where there is no likelihood
+WALL = 1e6  # q beyond the table, and where there is no likelihood
 _RELEVANT = 60.0  # a q that no threshold reaches
 _MOST_PASSES = 60
 
@@ -29,10 +29,12 @@ class Table(NamedTuple):
     points: Array  # (P + K, nodes)
     least: Array  # the objective at the best fit
 
-    farthest = float("inf")
+    @property
+    def farthest(self) -> float:
+        return jnp.inf
 
     def at(self, mu: Array) -> Array:
-        wall = _WALL**0.5
+        wall = WALL**0.5
         return jnp.interp(mu, self.nodes, jnp.sqrt(jnp.maximum(self.ratios, 0.0)), wall, wall) ** 2
 
     def score(self, mu: Array) -> Array:
@@ -46,7 +48,7 @@ class Table(NamedTuple):
 
 
 def holding(problem: Problem, index: Array) -> Problem:
-    return problem._replace(is_free=jnp.arange(problem.count) != index)
+    return problem._replace(is_free=jnp.arange(problem.parameter_count) != index)
 
 
 @jax.default_matmul_precision("highest")
@@ -60,7 +62,7 @@ def tabulate(system: System, curve: Curve, maxima: Maxima, index: Array) -> Tabl
 
     def searched(points: Array) -> Array:
         log_scales = search(problem.linearised(points), PROFILE).best().log_scales
-        return points.at[problem.count :].set(log_scales)
+        return points.at[problem.parameter_count :].set(log_scales)
 
     def one_pass(state: Any) -> Any:
         points, objectives, calm, age = state
@@ -85,7 +87,7 @@ def tabulate(system: System, curve: Curve, maxima: Maxima, index: Array) -> Tabl
         one_pass,
         (blank, jnp.full_like(nodes, jnp.inf), 0, 0),
     )
-    return Table(nodes, jnp.minimum(objectives - least, _WALL), points, least)
+    return Table(nodes, jnp.minimum(objectives - least, WALL), points, least)
 
 
 def _nodes(maxima: Maxima, index: Array, is_large: bool) -> Array:
@@ -132,7 +134,7 @@ def ends_of(
         problem, threshold, least, points = moved
 
         def deviance(end: tuple[Array, Array]) -> Array:
-            held = end[1][: problem.count].at[index].set(end[0])
+            held = end[1][: problem.parameter_count].at[index].set(end[0])
             point = stationary(problem, held[:, None], end[1][:, None])
             return problem.at(point).solution.deviance[0]
 

@@ -32,6 +32,8 @@ from dubio.sampling.chains import Samples, assembled, for_each_row
 from dubio.toys.ensembles import over_toys, simulate, toy_likelihood_ratios
 from dubio.toys.variates import key_words
 
+_MOST_TOYS = 2.0**17  # at one point; where q is flat, an end could take any number
+
 
 def _general(model: CustomModel) -> Correlated:
     """Return the data in the general form, with a blank design that has the parameters' number."""
@@ -171,13 +173,14 @@ def interval_custom(
     def run(kernel: Kernel, *arguments: Any, **options: Any) -> Any:
         return over_datasets(kernel, system, batch, (*common, *arguments), **options)
 
+    table = run(tabulate)
     if method == "toys":
-        options = {"levels": 2 if double_bootstrap else 1, "budget": budget_for(general, toys)}
+        budget = budget_for(general, toys)
+        budget = budget if toys else budget._replace(most=min(budget.most, _MOST_TOYS))
+        options = {"levels": 2 if double_bootstrap else 1, "budget": budget}
         words = for_each_row(batch, key_words(key))
-        table = run(tabulate)
         threshold = run(calibrated_threshold, table, cl, precision, *words, **options)
     else:
-        table = run(tabulate)
         threshold = run(analytic_threshold, cl, np.full(batch, method == "bartlett"))
     found = run(interval_below, table, threshold)
     if _is_one(parameters):

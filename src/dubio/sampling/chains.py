@@ -64,7 +64,7 @@ class Samples(HasStatus):
         groups = {"posterior": self.by_chain, "sample_stats": statistics}
         groups = jax.tree.map(np.asarray, groups)
         is_old = arviz.__version__.startswith("0.")
-        return arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)  # type: ignore[arg-type]
+        return arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
 
 
 def name_of(path: tuple[Any, ...]) -> str:
@@ -165,7 +165,8 @@ def assembled(found: Chains, shaped: Callable[[Array], Any]) -> Samples:
     mu = xp.where(is_usable[..., None, None, None], found.mu, np.nan)
     samples = Samples(
         shaped(xp.moveaxis(mu.reshape(*mu.shape[:-2], -1), -1, 0)),
-        *(shaped(xp.where(has_run[..., None], x[..., :-1], np.nan)) for x in (r_hat, effective)),
+        shaped(xp.where(has_run[..., None], r_hat[..., :-1], np.nan)),
+        shaped(xp.where(has_run[..., None], effective[..., :-1], np.nan)),
         divergences,
         status,
         *(xp.moveaxis(x, (-2, -1), (0, 1)) for x in (found.log_density, found.is_divergent)),

@@ -70,11 +70,11 @@ class DoubtedNormal(distributions.Distribution):
     ε = 0 it is Gaussian. The arguments broadcast.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {
         "loc": constraints.real,
         "error": constraints.nonnegative,
     }
-    reparametrized_params: ClassVar[list[str]] = ["loc", "error"]  # type: ignore[misc]
+    reparametrized_params: ClassVar[list[str]] = ["loc", "error"]
     support = constraints.real
     pytree_data_fields = ("loc", "error", "eoe", "stat")
 

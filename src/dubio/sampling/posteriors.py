@@ -1,13 +1,13 @@
 """The kernels that sample one dataset: choose its target and its starts, and run the chains."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dubio.bayes.prior import Prior
-from dubio.errors import Status
+from dubio.errors import InputError, Status
 from dubio.fitting.scales import THOROUGH, starting_points
 from dubio.model.solution import solve_at
 from dubio.model.status import downgrade
@@ -39,13 +39,26 @@ class Chains(NamedTuple):
     status: Array
 
 
+@jax.custom_jvp
+def without_derivative(arguments: Any) -> Any:
+    return arguments
+
+
+@without_derivative.defjvp
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    raise InputError("Markov chains and a custom model's toy ratios have no derivative")
+
+
 @jax.default_matmul_precision("highest")
 def sample_linear(system: System, words: Array, prior: Prior | None, settings: Settings) -> Chains:
     """Sample a system of one row, whose prediction is its design times μ."""
+    system, prior = without_derivative((system, prior))
     centred = centre(system)
     system, rows = centred.system, centred.system.rows
     parameters = Parameters(
-        *(x[..., 0] for x in (centred.offset, centred.basis, centred.inverse_basis)),
+        centred.offset[:, 0],
+        centred.basis[..., 0],
+        centred.inverse_basis[..., 0],
         lambda beta, _: rows.values[:, 0] - rows.design[..., 0] @ beta,
         prior,
         settings.shape,

@@ -85,7 +85,8 @@ def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array)
     is_kept = jnp.isfinite(log_masses) & ~is_skipped
     ranks = -_importance(*(jnp.where(is_kept, x, -jnp.inf) for x in (log_masses, heights)))
     lanes, exists = distinct(ranks, is_near, CHARTS)
-    return Modes(*jax.tree.map(lambda x: x[..., lanes], (ends, local, factors)), exists)
+    local = jax.tree.map(lambda x: x[..., lanes], local)
+    return Modes(ends[:, lanes], local, factors[..., lanes], exists)
 
 
 def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]:
