@@ -4,6 +4,7 @@ python bench/studies.py [rate] [memory] [shards]
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -15,8 +16,11 @@ import jax
 from timing import design, print_header, print_row, warm_seconds
 
 import dubio
-from dubio.study.config import Study
+from dubio.study import cluster
+from dubio.study.config import Study, load_study
+from dubio.study.plan import Plan
 from dubio.study.run import run_study
+from dubio.study.shards import run_shard, sealed
 
 
 def rate() -> None:
@@ -60,12 +64,26 @@ def memory() -> None:
 
 
 def shards() -> None:
-    print_header("100,000 shards of 100 toys", "seconds", "peak MB")
+    """The workers relabel one real shard, so that only the scheduler and the folder take time."""
+    print_header("100,000 shards", "seconds", "peak MB")
     with tempfile.TemporaryDirectory() as folder:
-        study = "study", config(folder, toys=10**7, shard_toys=100), "--out", f"{folder}/out"
-        command("on two Dask workers", *study, "--workers", 2)
-        command("summary", "summary", f"{folder}/out")
-        command("resumed, with nothing left", *study)
+        file, out = config(folder, toys=10**7, shard_toys=100, widths=0), f"{folder}/out"
+        study = load_study(str(file))
+        real = run_shard(Plan.of(study), 10_000, 1)
+
+        def relabelled(plan: Plan, index: int, cores: int) -> bytes:
+            return sealed(real.replace(b'"index": 10000', b'"index": %5d' % index))
+
+        def progress(done: int, total: int) -> None:
+            if done in (total // 10, total):
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+                elapsed = f"{time.perf_counter() - began:.0f}"
+                print_row(f"{done:,} through two Dask workers", elapsed, f"{peak:.0f}")
+
+        cluster.run_shard, began = relabelled, time.perf_counter()
+        assert run_study(study, out, runner=cluster.dask_runner(2), progress=progress).is_finished
+        command("summary", "summary", out)
+        command("resumed, with nothing left", "study", file, "--out", out)
 
 
 if __name__ == "__main__":

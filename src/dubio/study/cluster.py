@@ -8,6 +8,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import jax
@@ -38,7 +39,7 @@ def dask_runner(workers: int = 1, scheduler: str | None = None) -> Runner:
         try:
             with _client(workers, threads, scheduler) as client:
                 yield from _submitted(client, plan, indices, cores)
-        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as problem:
+        except (distributed.KilledWorker, CancelledError, OSError) as problem:
             raise InputError(f"the cluster gave up, and a new run resumes: {problem}") from None
 
     return run

@@ -135,18 +135,22 @@ def _encoded(record: Record, settings: dict[str, Any], point: int, columns: dict
         writer.write_table(table)
         text = json.dumps({"dubio_checksum": _BLANK.decode()} | record._asdict())
         writer.add_key_value_metadata({"dubio": text})
-    content = sink.getvalue().to_pybytes()
-    before, _, after = content.rpartition(_CHECKSUM + _BLANK)
-    return before + _CHECKSUM + b"%08x" % zlib.crc32(content) + after
+    return sealed(sink.getvalue().to_pybytes())
+
+
+def sealed(content: bytes) -> bytes:
+    """Write into a file the checksum that it has while that place holds zeros."""
+    before, marker, after = content.rpartition(_CHECKSUM)
+    after = after[len(_BLANK) :]
+    checksum = zlib.crc32(marker + _BLANK + after, zlib.crc32(before))
+    return b"".join([before, marker, b"%08x" % checksum, after])
 
 
 def decoded(content: bytes) -> Record | None:
     """Return a shard's record, or None if any byte of it is damaged."""
-    before, marker, after = content.rpartition(_CHECKSUM)
-    checksum = zlib.crc32(marker + _BLANK + after[len(_BLANK) :], zlib.crc32(before))
-    if not marker or after[: len(_BLANK)] != b"%08x" % checksum:
+    if (start := content.rfind(_CHECKSUM)) < 0 or sealed(content) != content:
         return None
-    fields = json.JSONDecoder().raw_decode((marker + after).decode("latin-1"))[0]
+    fields = json.JSONDecoder().raw_decode(content[start:].decode("latin-1"))[0]
     return Record(*map(fields.get, Record._fields))
 
 

@@ -159,7 +159,10 @@ def over_toys(
 
     def toy_axis_first(x: Array) -> Array:
         x = x.reshape(*shape, len(starts) * toys, *x.shape[len(batch) + 1 :])
-        return (np if isinstance(x, np.ndarray) else jnp).moveaxis(x, len(shape), 0)[:n]
+        if isinstance(x, np.ndarray):
+            return np.moveaxis(x, len(shape), 0)[:n]
+        x = jnp.moveaxis(x, len(shape), 0) if shape else x
+        return x if len(x) == n else jax.lax.slice_in_dim(x, 0, n)
 
     return jax.tree.map(toy_axis_first, result)
 
