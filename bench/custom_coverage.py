@@ -1,7 +1,7 @@
 """Coverage of a non-linear model's intervals in Cowan's ensemble, by computing each interval.
 
 Usage: custom_coverage.py [EXPERIMENTS [FIRST [DESIGN]]]. Each experiment has toys of its own, at a
-precision of 0.1 and 2000 at most a point, so the Monte Carlo errors of the ends average out.
+precision of 0.1 and 2000 at most a point, so the errors of the ends average out.
 """
 
 import sys

@@ -67,7 +67,7 @@ def test_correlated_sources_with_a_design_matrix():
     design = np.array([[1, 0], [1, 0.1], [1, 1], [1, -1]])
     sources = [dubio.Source("own", 1, "none", law(0.5)), dubio.Source("all", shifts, 1, law(0.5))]
     samples = dubio.sample(0, dubio.correlated(values, np.eye(4) / 4, sources, design=design))
-    assert samples.mu.shape == (8000, 2)
+    assert samples.mu.shape == (16_000, 2)
 
     axis = np.linspace(-4, 20, 80)
     x = np.stack(np.meshgrid(axis, axis)).reshape(2, -1, 1, 1)

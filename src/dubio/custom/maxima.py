@@ -52,6 +52,7 @@ class Maxima(NamedTuple):
         """Return the places and widths of the `KEPT`. One that is a plateau repeats the highest."""
         places, widths = self.points[index, :KEPT], self.widths[index, :KEPT]
         is_peak = (self.rises[:KEPT] < jnp.inf) & (widths < _PLATEAU_WIDTH * widths[0])
+        is_peak &= jnp.abs(places - places[0]) * jnp.finfo(places.dtype).eps < widths[0]
         others = widths[0] * 1.1 ** jnp.arange(KEPT)  # so that their nodes fall between the first's
         return jnp.where(is_peak, places, places[0]), jnp.where(is_peak, widths, others)
 
@@ -137,7 +138,9 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
     import optax
 
     count, start = problem.parameter_count, start[:, None]
-    covariance = damped_inverse(problem.at(start).information, 1e-10)
+    information = problem.at(start).information
+    covariance = damped_inverse(information, 1e-10)
+    widths = jnp.where(diagonal(information) > 0, jnp.sqrt(diagonal(covariance)), jnp.inf)
     factor = factors_of(covariance)[..., 0] * problem.is_free[:, None]
     scales = lax.rsqrt(problem.scale_information[:, 0])
 
@@ -172,7 +175,7 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
     origin = jnp.zeros_like(start[:, 0])
     state = origin, chosen.init(origin), origin, jnp.asarray(jnp.inf, start.dtype), True, 0
     best, least = lax.while_loop(lambda state: state[4], advance, state)[2:4]
-    return point_at(best)[:, 0], 2 * least, jnp.sqrt(diagonal(covariance))[:, 0]
+    return point_at(best)[:, 0], 2 * least, widths[:, 0]
 
 
 def _polished(problem: Problem, held: Array, point: Array) -> tuple[Array, Array, Array, Array]:

@@ -21,7 +21,7 @@ from dubio.sampling.diagnostics import diagnose
 from dubio.sampling.posteriors import Chains, Settings, sample_linear
 from dubio.toys.variates import key_words
 
-CHAINS, DRAWS, WARMUP = 16, 500, 400
+CHAINS, DRAWS, WARMUP = 16, 1000, 300
 _RANGES = {"chains": (2, 1024), "warmup": (100, 100_000), "draws": (20, 1_000_000)}
 _MOST_DRAWS = 2**24  # of all chains, with the warm-up
 _UNMIXED, _PRECISE = 1.05, 1.01  # R-hat

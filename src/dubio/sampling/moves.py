@@ -40,6 +40,7 @@ class State(NamedTuple):
     force: Array
     log_density: Array
     mu: Array
+    spread: Array
     conditioning: Array
 
 
@@ -86,8 +87,11 @@ def run_chains(
             state, step, tick = carried
             start = state, step, jnp.zeros(chains, bool), tick
             state, step, is_divergent, tick = lax.fori_loop(0, 2 * tuning.sweeps, move, start)
-            found = Draws(state.mu, state.log_density, state.conditioning, is_divergent)
-            return (state, step, tick), (found, state.labels, state.normal)
+            mu = state.mu
+            if state.spread.size:
+                mu += (state.spread * noise(tick)[0][None, :count]).sum(1)
+            found = Draws(mu, state.log_density, state.conditioning, is_divergent)
+            return (state, step, tick + 1), (found, state.labels, state.normal)
 
         (state, step, tick), (found, labels, normal) = lax.scan(
             one_draw, (state, tuning.step, tick), length=WINDOW
@@ -102,10 +106,10 @@ def run_chains(
         return (charts, state, _Tuning(step, sweeps), tick), found
 
     # The chains start spread over the charts, so that any that cannot mix will disagree.
-    spread = jnp.cumsum(charts.weights**0.25)
-    labels = _chosen(spread / spread[-1], (jnp.arange(chains) + 0.5) / chains)
+    labels = _chosen(jnp.cumsum(charts.weights**0.25), (jnp.arange(chains) + 0.5) / chains)
     normal, nothing = noise(jnp.uint32(0))[0] / 2, jnp.full(chains, jnp.nan, dtype)
-    state = State(labels, normal, nothing, normal, nothing, normal[:count], nothing)
+    spread = jnp.zeros_like(jax.eval_shape(target, normal).spread)
+    state = State(labels, normal, nothing, normal, nothing, normal[:count], spread, nothing)
     start = charts, state, _Tuning(jnp.asarray(0.7, dtype), jnp.int32(1)), jnp.uint32(1)
     found = lax.scan(window, start, jnp.arange(warm + kept, dtype=dtype))[1]
     return jax.tree.map(lambda x: x[warm:].reshape(-1, *x.shape[2:])[:draws], found)
@@ -173,6 +177,7 @@ def _evaluated(target: Target, charts: Charts, own: Charts, labels: Array, norma
         jnp.where(is_sound[None], force, 0.0),
         jnp.where(is_sound, local.log_density, -jnp.inf),
         local.mu,
+        local.spread,
         local.conditioning,
     )
 

@@ -20,7 +20,7 @@ _LEAST_MASS = 1e-8  # of a mode that gets a chart, as the masses are only rough
 _MOST_MASS_LEFT_OUT = 0.01
 _OCTAVES = (-20, 25)  # of the distance along a ray, in widths
 _FAR_MASS = 1e-3  # in the farthest octave
-_REPEATS = 5
+_REPEATS = 4
 _PLATEAU_WIDTH = 100.0  # times that of the highest mode
 _PLATEAU_DEPTH = 12.0  # in the log density
 
@@ -98,18 +98,21 @@ def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]
     count, centres, peaks = len(modes.factors), modes.centres, modes.local.log_density
     rays = jnp.stack([modes.factors, -modes.factors], 1)  # (P, 2, P, C)
     rays = jnp.pad(rays, [(0, len(centres) - count), (0, 0), (0, 0), (0, 0)])
-    beyond = centres[:, :1] + _REPEATS * (centres - centres[:, :1])
-    beyond = beyond.at[count:].set(centres[count:])
+    gaps = (centres - centres[:, :1])[:count]
+    # The whole step, and its part along each axis.
+    steps = (
+        jnp.stack([jnp.ones((count, count)), jnp.eye(count)], 1)[..., None] * gaps[:, None, None]
+    )
+    beyond = centres[:, :1, None, None] + _REPEATS * jnp.zeros_like(rays).at[:count].set(steps)
 
     def falls_at(distance: Array) -> Array:
-        points = jnp.where(distance > 0, centres[:, None, None] + distance * rays, 0.0)
-        points += jnp.where(distance > 0, 0.0, beyond[:, None, None])
+        points = jnp.where(distance > 0, centres[:, None, None] + distance * rays, beyond)
         heights = target(points.reshape(len(centres), -1)).log_density
         return peaks[None, None] - heights.reshape(rays.shape[1:])
 
     distances = 2.0 ** jnp.arange(*_OCTAVES, dtype=centres.dtype)
     falls = lax.map(falls_at, jnp.append(distances, 0.0))
-    falls, repeated = jnp.where(jnp.isnan(falls[:-1]), jnp.inf, falls[:-1]), falls[-1, 0, 0]
+    falls, repeated = jnp.where(jnp.isnan(falls[:-1]), jnp.inf, falls[:-1]), falls[-1]
     is_out = falls.min(1) > 0.3
     widths = jnp.where(is_out.any(0), distances[jnp.argmax(is_out, 0)], 1.0)
 
@@ -119,8 +122,10 @@ def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]
     last = jnp.maximum(is_reached.sum(0, keepdims=True) - 1, 1)
     far, nearer = (jnp.take_along_axis(masses, last - i, 0) for i in (0, 1))
     is_endless = ((far > np.log(_FAR_MASS).item()) & (far > nearer - 1e-3)).any()
-    is_twin = modes.exists[1:] & (jnp.abs(peaks[1:] - peaks[0]) < 0.01)
-    is_endless |= (is_twin & (jnp.abs(repeated[1:]) < 0.1)).any()
+    is_twin = modes.exists & (jnp.abs(peaks - peaks[0]) < 0.01)
+    is_long = (jnp.abs(gaps) > 5 * jnp.abs(modes.factors[..., 0]).max(1, keepdims=True))[None]
+    is_long = jnp.concatenate([is_long.any(1, keepdims=True).repeat(count, 1), is_long])
+    is_endless |= (is_twin[None, None] & is_long & (jnp.abs(repeated) < 0.1)).any()
     if not is_linear:
         is_endless |= is_degenerate(modes.local.information[..., :1])[0]
     return modes._replace(factors=modes.factors * widths[None]), ~is_endless

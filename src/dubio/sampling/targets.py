@@ -18,8 +18,9 @@ from dubio.model.solution import Solution, solve_at
 from dubio.model.system import System
 from dubio.model.terms import Terms
 from dubio.numerics.elementary import computed_once
-from dubio.numerics.matrices import correlate, inner, times
+from dubio.numerics.matrices import inner, times
 from dubio.numerics.precision import Array
+from dubio.sampling.charts import factors_of
 from dubio.sampling.residuals import log_scale_prior, marginal_log_factors, solve_residuals
 
 
@@ -32,6 +33,7 @@ class Local(NamedTuple):
     shapes: Array  # (K,): the same for each ln τ
     updated: Array  # (K,): ln τ after one step towards a mode
     mu: Array  # (P,)
+    spread: Array  # (P, M): times M standard normal variates, it is still to be added to μ
     conditioning: Array  # of V
 
 
@@ -144,6 +146,7 @@ def marginal(terms: Terms, parameters: Parameters) -> Target:
             points[:0],
             points[:0],
             line.mu,
+            line.mu[:, None][:, :0],
             jnp.ones_like(points[0]),
         )
 
@@ -153,17 +156,18 @@ def marginal(terms: Terms, parameters: Parameters) -> Target:
 def collapsed(system: System, parameters: Parameters) -> Target:
     """Return the posterior of ln τ for a flat prior and a linear prediction.
 
-    Given τ, μ is Gaussian. Its coordinates are the standard normal variates that draw it.
+    Given τ, μ is Gaussian, and is drawn afresh each time. Its coordinates are idle normal variates.
     """
     count = len(parameters.offset)
 
     def local(points: Array) -> Local:
         normal, log_scales = points[:count], points[count:]
         solution = solve_at(system, log_scales)
-        beta = solution.beta + correlate(solution.beta_covariance, normal)
-        mu = parameters.offset[:, None] + parameters.basis @ beta
+        mu = parameters.offset[:, None] + parameters.basis @ solution.beta
+        spread = jnp.tensordot(parameters.basis, factors_of(solution.beta_covariance), 1)
         unit = jnp.broadcast_to(jnp.eye(count)[..., None], (count, *normal.shape))
-        return _with_scales(solution, log_scales, -(normal**2).sum(0) / 2, -normal, unit, mu)
+        found = _with_scales(solution, log_scales, -(normal**2).sum(0) / 2, -normal, unit, mu)
+        return found._replace(spread=spread)
 
     return local
 
@@ -206,5 +210,6 @@ def _with_scales(
         finite_shape(rows.doubt) + leverages**2 / jnp.maximum(2 * rows.rank, 1),
         jnp.log(updated_scale(rows.doubt, solution.scales * shares, leverages)),
         mu,
+        mu[:, None][:, :0],
         solution.conditioning,
     )
