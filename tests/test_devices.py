@@ -3,6 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
+import pytest
+from reference import model
+
+import dubio
+from dubio.numerics import batching
+
 SCRIPT = """
 import jax
 jax.config.update("jax_num_cpu_devices", 2)
@@ -42,3 +49,13 @@ for compute in (
 def test_two_devices_share_the_work_and_change_no_result():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.usefixtures("x64")
+def test_results_that_stay_on_an_accelerator_are_the_same(monkeypatch):
+    def ratios():
+        return dubio.toy_likelihood_ratios(1, model([0.0], [2.0], 0.5), 0.0, 600_001)
+
+    through_the_host = ratios()
+    monkeypatch.setattr(batching, "on_cpu", lambda: False)
+    assert np.array_equal(ratios(), through_the_host)

@@ -1,13 +1,14 @@
 """Run shards on dask.distributed. Workers send their files back, so they need no shared disk."""
 
 import contextlib
+import functools
 import itertools
 import json
 import logging
 import re
 import tempfile
 import uuid
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -15,12 +16,14 @@ import jax
 
 from dubio.errors import InputError
 from dubio.numerics.batching import core_count
-from dubio.study.plan import Plan
+from dubio.study.plan import Plan, usual_shard_toys
 from dubio.study.run import Runner, cores_per_shard
 from dubio.study.shards import run_shard
 
 _LEAST_IN_FLIGHT = 64
 _IN_FLIGHT_PER_THREAD = 4
+_LEAST_TASKS = 50
+_LARGEST_GROUP = 64
 _CONNECT_SECONDS = 10
 
 
@@ -38,7 +41,7 @@ def dask_runner(workers: int = 1, scheduler: str | None = None) -> Runner:
         cores = 1 if scheduler else cores_per_shard(threads, count // workers)
         try:
             with _client(workers, threads, scheduler) as client:
-                yield from _submitted(client, plan, indices, cores)
+                yield from _submitted(client, plan, _groups(plan, indices, count), cores)
         except (distributed.KilledWorker, CancelledError, OSError) as problem:
             raise InputError(f"the cluster gave up, and a new run resumes: {problem}") from None
 
@@ -86,16 +89,27 @@ def local_cluster(workers: int, threads: int) -> Iterator[Any]:
         yield cluster
 
 
-def _submitted(client: Any, plan: Plan, indices: Iterable[int], cores: int) -> Iterator[bytes]:
-    """Keep only a few shards for each thread in the scheduler, however many there are."""
+def _groups(plan: Plan, indices: Iterable[int], count: int) -> Iterator[list[int]]:
+    """Join many tiny shards into tasks, as a task costs the scheduler milliseconds."""
+    tiny = usual_shard_toys(plan.study, plan.model) // plan.shard_toys // 16
+    size, rest = max(min(tiny, count // _LEAST_TASKS, _LARGEST_GROUP), 1), iter(indices)
+    return iter(lambda: list(itertools.islice(rest, size)), [])
+
+
+def _run_group(plan: Plan, indices: list[int], cores: int, run: Callable) -> list[bytes]:
+    return [run(plan, index, cores) for index in indices]
+
+
+def _submitted(client: Any, plan: Plan, groups: Iterable[list[int]], cores: int) -> Iterator[bytes]:
+    """Keep only a few tasks for each thread in the scheduler, however many there are."""
     from distributed import as_completed
 
     run = uuid.uuid4().hex
     # As a task, and not as scattered data, the plan outlives the worker that holds it.
     shared = client.submit(_parsed, json.dumps(plan.contents), key=f"plan-{run}")
+    task = functools.partial(_run_group, cores=cores, run=run_shard)
     waiting = (
-        client.submit(run_shard, shared, i, cores, key=(f"shard-{run}", i), priority=-i)
-        for i in indices
+        client.submit(task, shared, x, key=(f"shard-{run}", x[0]), priority=-x[0]) for x in groups
     )
     running = as_completed(loop=client.loop)
     batches = running.batches()
@@ -104,7 +118,7 @@ def _submitted(client: Any, plan: Plan, indices: Iterable[int], cores: int) -> I
         running.update(list(itertools.islice(waiting, max(most - running.count(), 0))))
         if running.is_empty():
             return
-        yield from client.gather(next(batches))
+        yield from itertools.chain(*client.gather(next(batches)))
 
 
 def _parsed(contents: str) -> Plan:

@@ -39,7 +39,7 @@ class Plan:
     @classmethod
     def of(cls, study: Study) -> Self:
         design = study.design
-        size = study.shard_toys or _shard_toys(study, design.model)
+        size = study.shard_toys or usual_shard_toys(study, design.model)
         settings = study.model_dump(exclude_none=True) | {"shard_toys": size}
         return cls(Study(**settings), design._asdict() | {"model": as_stored(design.model)})
 
@@ -121,7 +121,7 @@ class Plan:
         return self._truths[point]
 
 
-def _shard_toys(study: Study, model: Model) -> int:
+def usual_shard_toys(study: Study, model: Model) -> int:
     """Return a size that takes seconds. It must not depend on `toys`, or on the machine."""
     if isinstance(model, Correlated):
         fit = 2 + 0.1 * model.size**2 + 4e-3 * model.size**3

@@ -136,6 +136,8 @@ def over_toys(
     words, shape, toys = key_words(key), model.batch_shape, block_size(model)
     if math.prod(shape) > 1:  # a few toys for each of many rows must not cost a whole block each
         toys = min(toys, 4 ** math.ceil(math.log(max(n, 16), 4)))
+    elif not on_cpu():  # nor must a small shard cost one of an accelerator's huge blocks
+        toys = min(toys, max(1 << (n - 1).bit_length(), 2**14))
     starts = np.arange(first, first + n, toys, dtype=np.uint32)
     batch = (*shape, len(starts))
     xp = namespace(model, mu, words)
