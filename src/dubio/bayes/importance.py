@@ -109,13 +109,16 @@ def importance_sample(system: System, directions: Array, words: Array, draws: in
     log_weights, means, variances, log_ratios, *points = joined(adapted)
     log_total = logsumexp(log_weights)
     weights = jnp.exp(log_weights - log_total)
+    mixture, log_evidence, ratios = with_differences(
+        Mixture(weights, means, variances),
+        log_total - np.log(len(weights)).item(),
+        jnp.exp(logsumexp(log_ratios, 1) - log_total),
+        (system, directions, *points),
+    )
     return Sample(
-        *with_differences(
-            Mixture(weights, means, variances),
-            log_total - np.log(len(weights)).item(),
-            jnp.exp(logsumexp(log_ratios, 1) - log_total),
-            (system, directions, *points),
-        ),
+        mixture,
+        log_evidence,
+        ratios,
         modes.is_resolved & (jnp.mean(log_weights == -jnp.inf) < _MOST_LOST_DRAWS),
         _LEAST_EFFECTIVE_DRAWS * (weights**2).sum() <= 1,
         _ratio_errors(*lax.stop_gradient((weights, log_ratios))),

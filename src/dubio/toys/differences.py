@@ -34,7 +34,8 @@ def differenced(function: Callable[[Array], Any], own: Array, is_live: Array) ->
     columns = _differenced(closed.jaxpr, list(closed.consts), own, is_live)
     leaves, structure = jax.tree.flatten(shapes)
     parts = jnp.split(columns, np.cumsum([x.size // len(own) for x in leaves])[:-1], 1)
-    return structure.unflatten(x.reshape(y.shape) for x, y in zip(parts, leaves, strict=True))
+    shaped = [x.reshape(y.shape) for x, y in zip(parts, leaves, strict=True)]
+    return jax.tree.unflatten(structure, shaped)
 
 
 def _evaluated(jaxpr: Any, closure: list[Array], own: Array) -> Array:

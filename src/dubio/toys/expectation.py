@@ -72,7 +72,8 @@ def expectation(
         raise InputError(f"function is {function!r:.60}; give a function of a batch of toys")
     n = checked_count("n", n, 2)
     is_scored = gradient == "score"
-    toys = simulate(key, *(_fixed((model, mu)) if is_scored else (model, mu)), n, ensemble)
+    source, centre = _fixed((model, mu)) if is_scored else (model, mu)
+    toys = simulate(key, source, centre, n, ensemble)
     if toys.batch_shape != (n,):
         raise InputError(
             f"the model and mu have the batch shape {toys.batch_shape[1:]}; give one of each, and "

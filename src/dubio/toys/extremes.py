@@ -25,7 +25,7 @@ def terms_with_errors_raised(toys: Independent) -> Terms:
     logarithm = jnp.log(jnp.where(is_raised, toys.errors, _SMALLEST_ERROR) / _SMALLEST_ERROR)
     inverse_doubt = 1 / jnp.where(is_raised & (terms.doubt > 0), terms.doubt, jnp.inf)
     terms = terms._replace(excess=-2 * logarithm * inverse_doubt)
-    if terms.known is None:
+    if terms.known is None or terms.crossover is None:
         return terms
     # The bias jumps later, as it costs more.
     moved = terms.crossover + terms.known * terms.excess
