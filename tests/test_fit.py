@@ -7,6 +7,8 @@ from reference import KAON, model, padded
 from scipy import integrate, optimize, stats
 
 import dubio
+from dubio.fitting.fit import fit_with
+from dubio.fitting.scales import PROFILE
 
 
 @given(mu=st.floats(-5, 8), epsilon=st.floats(0.1, 1))
@@ -88,3 +90,11 @@ def test_the_likelihood_ratio_is_zero_at_the_fit_and_positive_elsewhere():
     ratios = dubio.likelihood_ratio(kaon, mu)
     assert ratios == pytest.approx(2 * (log_l[-1] - log_l), abs=1e-10)
     assert ratios.min() == 0
+
+
+def test_the_raced_fits_of_a_large_leave_one_out_are_the_thorough_ones():
+    rng = np.random.default_rng(3)
+    errors = 10 ** rng.uniform(-1, 1, 64)
+    values = 80_000 + errors * rng.standard_t(1, 64) + np.resize([0, 9], 64)
+    fewer = dubio.leave_one_out(model(values, errors, 0.7))
+    np.testing.assert_allclose(fit_with(fewer, PROFILE).mu, dubio.fit(fewer).mu, atol=1e-7, rtol=0)

@@ -128,3 +128,20 @@ def test_the_command_prints_and_draws_the_scan(tmp_path):
     assert "493.668 ± 0.016" in run(*grid).stdout
     assert "needs independent measurements" in run("example:top-mass").stderr
     assert "LOW:HIGH:COUNT" in run(grid[0], "--rates", "1:2").stderr
+
+
+def test_a_scan_over_epsilon_compiles_once(caplog):
+    model = dubio.independent(VALUES, ERRORS, dubio.ErrorOnError(1, 1))
+
+    def run(count):
+        epsilons = np.linspace(0.1, count / 10, count)
+        dubio.scan(VALUES + count, ERRORS, SHAPES + 0.01 * count, 0.25 / epsilons[:4] ** 2)
+        for epsilon in (epsilons, *epsilons):
+            dubio.posterior(dubio.with_epsilon(model, epsilon))
+
+    run(5)
+    with jax.log_compiles():
+        run(9)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1.0)
+        assert "Compiling" in caplog.text

@@ -19,7 +19,7 @@ from dubio.errors import InputError, Status
 from dubio.fitting.fit import Fit, fit, floored, likelihood_ratio, log_likelihood
 from dubio.hierarchy import offsets
 from dubio.hierarchy.hyperprior import require_one_parameter
-from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval
+from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval, with_axes_for
 from dubio.inference.interval import interval, not_differentiable
 from dubio.model.checks import checked_mu, is_positive, require
 from dubio.model.correlated import Correlated
@@ -185,7 +185,7 @@ def _pieces(means: Array, errors: Array, levels: Array, mask: Array) -> tuple[Ar
 def _interval(model: AddedVariance, cl: Any = 0.6827, method: str = "toys", **settings: Any) -> Any:
     if model.base.size < 2:
         raise InputError("one measurement says nothing of an added variance; give two or more")
-    model = AddedVariance(*with_arguments(with_arguments(model.base, cl=cl)[0], alpha=model.alpha))
+    model = AddedVariance(*with_arguments(with_axes_for(model.base, cl), alpha=model.alpha))
     return profiled_interval(_family, model, cl, method, **settings)
 
 

@@ -19,7 +19,7 @@ from dubio.errors import InputError, Status
 from dubio.fitting.fit import Fit, fit, fit_with, floored, likelihood_ratio, log_likelihood
 from dubio.fitting.scales import PROFILE
 from dubio.hierarchy.members import Summary, summarise_draws, summarise_laws
-from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval
+from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval, with_axes_for
 from dubio.inference.interval import analytic_interval, interval
 from dubio.model.checks import require, require_law
 from dubio.model.correlated import Correlated
@@ -224,7 +224,7 @@ def _family(model: Hyperprior) -> Family:
 
 
 def _interval(model: Hyperprior, cl: Any = 0.6827, method: str = "toys", **settings: Any) -> Any:
-    base = with_arguments(model.base, cl=cl)[0]
+    base = with_axes_for(model.base, cl)
     return profiled_interval(_family, dataclasses.replace(model, base=base), cl, method, **settings)
 
 

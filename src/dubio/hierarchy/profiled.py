@@ -24,6 +24,7 @@ from dubio.inference.interval import (
 )
 from dubio.inference.thresholds import wilks_threshold
 from dubio.model.checks import require, require_choice, require_probability
+from dubio.model.independent import Model, with_arguments
 from dubio.model.status import downgrade, result_of
 from dubio.numerics.precision import Array, as_floats, evaluate, is_traced
 from dubio.toys.ensembles import checked_count
@@ -43,6 +44,12 @@ class Family(NamedTuple):
     pieces: Callable[[Array], tuple[Array, Array]]
     toy_ratios: Callable[[Any, int], Array]  # from a key and a count to (toys, true members, ...)
     toys: int
+
+
+def with_axes_for(model: Model, cl: Any) -> Model:
+    """Give the batch as many axes as the levels have. Several levels then share their toys."""
+    batch = with_arguments(model, cl=cl)[0].batch_shape
+    return model.broadcast_to((1,) * (len(batch) - len(model.batch_shape)) + model.batch_shape)
 
 
 def profiled_interval(
@@ -76,19 +83,19 @@ def profiled_interval(
 @jax.jit
 def _analytic(cl: Array, like: Array) -> Array:
     threshold = jnp.where((cl > 0) & (cl < 1), wilks_threshold(cl), jnp.nan)
-    return jnp.broadcast_to(threshold, (3, *like.shape))
+    return jnp.broadcast_to(threshold, (3, *jnp.broadcast_shapes(cl.shape, like.shape)))
 
 
 @jax.jit
 def _calibrated(ratios: Array, cl: Array) -> Array:
     """Return the threshold, and those one standard error to either side."""
-    count, cl = len(ratios), jnp.broadcast_to(cl, ratios.shape[2:])
+    count, cl = len(ratios), jnp.broadcast_arrays(cl, ratios[0, 0])[0]
     noise = jnp.sqrt(cl * (1 - cl) / count)
     levels = jnp.stack([cl, cl - noise, cl + noise])[:, None]
     ranks = jnp.clip(jnp.ceil(levels * (count + 1)).astype(int) - 1, 0, count - 1)
     thresholds = jnp.take_along_axis(jnp.sort(ratios, 0), ranks, 0).max(1)  # failures sort last
     is_sound = jnp.isnan(ratios).mean(0).max(0) <= 0.01 * (1 - cl)
-    is_sound &= is_calibratable(cl) & (count * (1 - cl) >= 0.99 * _TAIL_TOYS)
+    is_sound = is_sound & is_calibratable(cl) & (count * (1 - cl) >= 0.99 * _TAIL_TOYS)
     return jnp.where(is_sound[None], thresholds, jnp.nan)
 
 
@@ -100,6 +107,7 @@ def _levels(thresholds: Array, heights: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _united(best: Fit, pieces: Array, status: Array, is_used: Array, thresholds: Array) -> Interval:
+    best = jax.tree.map(lambda x: jnp.broadcast_to(x, thresholds.shape[1:]), best)
     is_piece = is_used[..., None] & ~jnp.isnan(pieces[..., 0])
     low, high, is_piece = (
         jnp.moveaxis(x, 1, -2).reshape(3, *best.mu.shape, -1)

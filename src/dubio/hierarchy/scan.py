@@ -92,7 +92,7 @@ def scan(
 
     >>> found = scan([1, 3, 2.5], 1, shapes=[1, 2, 4], rates=[0.5, 1])
     >>> found.std.shape, round(float(found.mean[0, 1]), 4)
-    ((3, 2), 2.2249)
+    ((3, 2), 2.2406)
     """
     shapes, rates = _checked_axis("shapes", shapes), _checked_axis("rates", rates)
     model = with_levels(independent(values, errors, ErrorOnError(1, 1), mask=mask), (), prior)[0]
