@@ -22,7 +22,7 @@ from dubio.study.config import load_study
 from dubio.study.folder import Folder
 from dubio.study.plan import Plan
 from dubio.study.results import StudyResults, open_study
-from dubio.study.run import run_locally, run_study
+from dubio.study.run import Runner, run_locally, run_study
 
 _INTERRUPTED = 130
 
@@ -38,7 +38,8 @@ def study(
 ) -> None:
     if sum(x is not None for x in (workers, scheduler, shard)) > 1:
         raise InputError("give only one of --workers, --scheduler and --shard")
-    job, runner = (0, 1) if shard is None else _job(shard, out), run_locally
+    job = (0, 1) if shard is None else _job(shard, out)
+    runner: Runner = run_locally
     require_plottable(plot)
     if workers is not None or scheduler is not None:
         runner = dask_runner(workers or 1, scheduler)

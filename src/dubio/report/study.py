@@ -44,7 +44,7 @@ _TABLES: dict[str, Columns] = {
 
 
 def grid_axes(settings: dict[str, Any]) -> list[str]:
-    axes = [name for name in ("shape", "rate") if name in settings] or ["epsilon"]
+    axes: list[str] = [name for name in ("shape", "rate") if name in settings] or ["epsilon"]
     return axes + [name for name in ("assumed_epsilon",) if name in settings]
 
 

@@ -69,7 +69,7 @@ class Folder:
             if not (self.path / MANIFEST).exists():
                 raise
         manifest = {"format": FORMAT, "study": plan.identity, "seed": plan.study.seed}
-        manifest |= {"environment": environment(), **plan.contents}  # type: ignore[dict-item]
+        manifest |= {"environment": environment(), **plan.contents}
         _write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode(), is_new=True)
 
     def file(self, index: int) -> Path:

@@ -41,7 +41,9 @@ class Plan:
         design = study.design
         size = study.shard_toys or usual_shard_toys(study, design.model)
         settings = study.model_dump(exclude_none=True) | {"shard_toys": size}
-        return cls(Study(**settings), design._asdict() | {"model": as_stored(design.model)})
+        return cls(
+            Study.model_validate(settings), design._asdict() | {"model": as_stored(design.model)}
+        )
 
     @classmethod
     def from_contents(cls, contents: dict[str, Any]) -> Self:
@@ -103,8 +105,15 @@ class Plan:
     def experiments(self, point: int, first: int, count: int) -> Experiments:
         """Every grid point has the same variates, so differences along it are more precise."""
         study, laws = self.study, (self.data["parameter"], self.grid[point].assumed)
-        place = study.ensemble, study.seed, np.array(study.cl), first, count
-        return Experiments(self._truth(point)[0], *laws, *place, "bartlett" in self.methods)
+        place: Any = (
+            study.ensemble,
+            study.seed,
+            np.array(study.cl),
+            first,
+            count,
+            "bartlett" in self.methods,
+        )
+        return Experiments(self._truth(point)[0], *laws, *place)
 
     def scale(self, point: int) -> float:
         """Return the error of the weighted mean, which is the unit of the histograms."""

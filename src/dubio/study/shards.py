@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
     format: int
     study: str  # the plan's identity
-    index: int
+    index: int  # type: ignore[assignment]
     environment: dict[str, str]
     tally: dict[str, Any]
 

@@ -92,7 +92,9 @@ class Tally:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
-        fields = {name: _unpacked(x) if isinstance(x, dict) else x for name, x in stored.items()}
+        fields: Any = {
+            name: _unpacked(x) if isinstance(x, dict) else x for name, x in stored.items()
+        }
         return cls(
             **fields | {"troubles": {tuple(x[:3]): tuple(x[3:]) for x in stored["troubles"]}}
         )
