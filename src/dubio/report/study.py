@@ -58,6 +58,8 @@ def study_text(report: dict[str, Any]) -> Group:
     for name, columns in _TABLES.items():
         if not (rows := report[name]):
             continue
+        if not report["settings"]["widths"]:
+            columns = {title: x for title, x in columns.items() if title != "Median width"}
         if name != "failures" and not is_finished(report):
             columns = columns | {"Toys": lambda x: f"{x['toys']:,}"}
         if any(row.get("failed") for row in rows):
