@@ -156,6 +156,17 @@ def test_the_added_variance_is_differentiable(x64):
     np.testing.assert_allclose(jax.jit(jax.grad(results))(VALUES), expected, atol=1e-6)
 
 
+def test_equal_eigenvalues_give_no_plausible_derivative(x64):
+    def best(errors):
+        model = dubio.correlated(VALUES, 0.5 * np.ones((4, 4)) + jax.numpy.diag(errors**2), [])
+        return dubio.fit(dubio.with_added_variance(model)).mu
+
+    slope = jax.jit(jax.grad(best))
+    expected = [(best(ERRORS + x) - best(ERRORS - x)) / 2e-5 for x in 1e-5 * np.eye(4)]
+    np.testing.assert_allclose(slope(ERRORS), expected, atol=1e-6)
+    assert not np.isfinite(slope(np.array([1, 1, 1, 1.3]))).any()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -51,6 +51,27 @@ def test_a_gaussian_in_conflict_with_its_prior_has_the_closed_form():
     assert (found.mean, found.std, found.log_evidence) == pytest.approx(expected, rel=1e-9)
 
 
+def two_peaks(places, mu):
+    return jax.nn.logsumexp(jax.scipy.stats.norm.logpdf(mu, places, 1e-4)) - np.log(2)
+
+
+@pytest.mark.parametrize("places", [(30, 32), (18, 18.3), (17, 19), (-40, 55)])
+def test_each_narrow_peak_of_a_prior_gets_its_weight(places):
+    places = np.array(places, float)
+    found = dubio.posterior(MODEL, prior=dubio.prior(jax.tree_util.Partial(two_peaks, places)))
+    weights = [likelihood(x) for x in places]
+    assert found.mean == pytest.approx(np.average(places, weights=weights), abs=1e-6)
+
+
+def test_a_top_hat_that_closes_over_a_traced_slope(x64):
+    def mean(slope):
+        prior = dubio.prior(lambda mu: jax.scipy.stats.uniform.logpdf(mu, 25, 2) + slope * mu)
+        return dubio.posterior(MODEL, prior=prior).mean
+
+    expected = Integrated(likelihood, 25, 27).moments()
+    assert jax.jvp(mean, (0.0,), (1.0,)) == pytest.approx((expected[0], expected[1] ** 2))
+
+
 def power(exponent, mu):
     return exponent * jnp.log(mu)
 
@@ -93,7 +114,10 @@ def test_a_sampled_posterior_takes_a_prior_and_knows_when_its_draws_are_too_few(
     expected = Integrated(lambda mu: likelihood(mu) * density(mu), 14).moments()
     assert found.converged
     assert (found.mean, found.std, found.log_evidence) == pytest.approx(expected, abs=0.03)
-    assert not dubio.posterior(model, prior=dubio.normal_prior(300, 1), draws=2**13).converged
+    for far in ((300, 1), (300, 30), (1000, 100), (1e6, 1e4)):
+        found = dubio.posterior(model, prior=dubio.normal_prior(*far), draws=2**13)
+        assert found.status == Status.UNSAMPLED
+        assert np.isnan(found.median)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ class Status(enum.IntEnum):
     UNDEFINED = 6
     TOO_MANY_MAXIMA = 7
     IMPROPER = 8
+    UNSAMPLED = 9
 
     @property
     def explanation(self) -> str:
@@ -35,4 +36,5 @@ _EXPLANATIONS = {
     Status.UNDEFINED: "there are no more measurements than parameters, so nothing to test",
     Status.TOO_MANY_MAXIMA: "the region holds over eight maxima; lower the level or ε",
     Status.IMPROPER: "the posterior has no finite integral; use a proper prior, or more data",
+    Status.UNSAMPLED: "the prior lies beyond the reach of the draws; pass it to dubio.sample",
 }

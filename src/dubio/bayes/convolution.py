@@ -68,8 +68,8 @@ def convolve(factors: Factor, residuals: Array) -> tuple[Array, Array]:
         is_gaussian = factor.doubt * (1 + square / (factor.known + factor.doubted)) ** 2
         is_gaussian = (is_gaussian < _NEARLY_GAUSSIAN) | (factor.doubt == 0)
         expanded = _expanded(factor, square, is_gaussian)
-        integrated = _integrated(factor, jnp.where(is_gaussian, 0.0, square))
-        log_density, ratio = map(lax.select, [is_gaussian] * 2, expanded, integrated)
+        summed = integrated(factor, jnp.where(is_gaussian, 0.0, square))
+        log_density, ratio = map(lax.select, [is_gaussian] * 2, expanded, summed)
         return log_density - jnp.log(2 * jnp.pi) / 2, ratio
 
     factors = Factor(*map(jnp.asarray, factors))
@@ -116,7 +116,7 @@ def _with_second_order_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return jax.jvp(added, primals, tangents)
 
 
-def _integrated(factor: Factor, square: Array) -> tuple[Array, Array]:
+def integrated(factor: Factor, square: Array) -> tuple[Array, Array]:
     shape, square = finite_shape(factor.doubt), square[None]
     width = computed_once(1.5 * lax.rsqrt(shape + 0.5))
     peaks = computed_once(_peaks(*lax.stop_gradient((factor, square))))

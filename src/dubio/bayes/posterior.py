@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from dubio.bayes.integrated import summarise_row
-from dubio.bayes.prior import Prior, require_prior
+from dubio.bayes.prior import Prior, require_prior, with_closure_exposed
 from dubio.bayes.sampled import summarise_correlated
 from dubio.errors import InputError, Status
 from dubio.model.checks import require_probability
@@ -81,6 +81,7 @@ def posterior(
     >>> round(float(posterior(model).std), 4)
     0.6648
     """
+    prior = with_closure_exposed(prior, getattr(model, "parameter_shape", ()))
     # Two levels, as for an interval, so that both share one compilation.
     summary, (median, _) = summarise(model, 0.5, 0.5, key=key, draws=draws, prior=prior)
     if "inflation_error" in summary:

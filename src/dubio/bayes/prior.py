@@ -1,6 +1,7 @@
 """A prior on μ: bounds, and any density between them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax.tree_util import Partial
 
 from dubio.errors import InputError
 from dubio.model.checks import require
-from dubio.numerics.precision import Array, as_floats, namespace
+from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 
 
 @jax.tree_util.register_dataclass
@@ -71,6 +72,29 @@ def normal_prior(mean: Any, std: Any, *, lower: Any = -np.inf, upper: Any = np.i
     require("std", std, (std > 0) & (std < np.inf), "give a positive, finite width")
     density = Partial(_log_normal, mean, std, bounds.lower, bounds.upper)
     return dataclasses.replace(bounds, log_density=density)
+
+
+def with_closure_exposed(prior: Any, parameter_shape: tuple[int, ...]) -> Any:
+    """Return the prior of one μ, with the traced arrays that its function uses as its leaves."""
+    if parameter_shape or not isinstance(prior, Prior) or prior.log_density is None:
+        return prior
+    if jax.tree.leaves(prior.log_density):  # the user's own Partial
+        return prior
+    traced = jax.make_jaxpr(lambda mu: prior.log_inside(mu))(jnp.zeros(()))
+    return (
+        dataclasses.replace(prior, log_density=replayed(traced))
+        if is_traced(traced.consts)
+        else prior
+    )
+
+
+def replayed(traced: Any) -> Partial:
+    """Return a traced function of a pytree's leaves, whose constants are now its own leaves."""
+    return Partial(functools.partial(_replay, traced.jaxpr), traced.consts)
+
+
+def _replay(jaxpr: Any, constants: list[Array], mu: Any) -> Array:
+    return jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(mu))[0]
 
 
 def require_prior(prior: Any, parameter_shape: tuple[int, ...]) -> None:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dubio.bayes.gaussians import GROUPS, under_prior
+from dubio.bayes.gaussians import under_prior
 from dubio.bayes.importance import gaussian_sample, importance_sample
 from dubio.bayes.mixture import Mixture
 from dubio.bayes.prior import Prior
@@ -83,9 +83,10 @@ def _reweighted(
     is_imprecise = flat.summary["status"] == Status.IMPRECISE
     status = jnp.where(is_imprecise, Status.CONVERGED, flat.summary["status"])
     probabilities = jnp.stack([*levels, *_USUAL_LEVELS[::2]])
-    found = under_prior(flat.mixture, flat.freedom[0], shared, probabilities, status)
-    # Groups of draws disagree on the evidence where the prior leans on few of them.
-    noise = found.averages.std(ddof=1) * GROUPS**0.5 * (len(flat.mixture.weights) > 1)
+    is_exact = len(flat.mixture.weights) == 1
+    found, noise = under_prior(
+        flat.mixture, flat.freedom[0], shared, probabilities, status, is_exact
+    )
     width = found.quantiles[-1] - found.quantiles[-2]
     summary = {
         "mean": found.mean,

@@ -1,5 +1,6 @@
 """A density along μ times a prior, with the product's own peaks, bounds and tails."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from dubio.numerics.precision import Array
 from dubio.numerics.roots import bisect
 
 _RUNGS = 64  # of the ladder from the data to the reach
+_FINE_RUNGS = 4096  # the same for the prior alone, which is cheap
 _PEAKS = 8
 _ZOOMS = 26  # each by a factor of 4
 _SLOPE_MARGIN = 1e-5  # a measured tail exponent this near a limit counts as on it
@@ -42,6 +44,11 @@ def _log_prior(prior: Prior, unit: Array, x: Array) -> Array:
     return jax.vmap(prior.log_inside)(x.ravel() * unit).reshape(x.shape)
 
 
+def _finite_log_prior(prior: Prior, unit: Array, x: Array) -> Array:
+    found = _log_prior(prior, unit, x)
+    return jnp.where(jnp.isfinite(found), found, -jnp.inf)
+
+
 def weighted(line: Line, prior: Prior | None) -> Line:
     """Return the line times the prior. Where its density ends, that is a bound too."""
     if prior is None:
@@ -51,9 +58,13 @@ def weighted(line: Line, prior: Prior | None) -> Line:
     status = downgrade(line.status, bounds[0] < bounds[1], Status.INVALID_INPUT)
     points, typical = own.landmarks.anchors, own.landmarks.widths.min()
     if prior.log_density is not None:
-        points = _ladder(own, bounds)
-        bounds, is_whole = _support(fixed, own.unit, points, bounds)
+        fine = _ladder(own, bounds, _FINE_RUNGS)
+        bounds, is_whole = _support(fixed, own.unit, fine, bounds)
         status = downgrade(status, is_whole, Status.INVALID_INPUT)
+        alone = functools.partial(_finite_log_prior, fixed, own.unit)
+        places, widths = _peaks(alone, jnp.clip(fine, *bounds), typical)
+        around = places[None] + widths[None] * jnp.array([-8, -1, 0, 1, 8])[:, None]
+        points = jnp.sort(jnp.concatenate([_ladder(own, bounds, _RUNGS), around.ravel()]))
     points = jnp.clip(points, *bounds)
     inside = points[jnp.argmax(jnp.isfinite(_log_prior(fixed, own.unit, points)))]
     product = _Weighted(own.density, fixed, own.unit, bounds, inside, 0 * inside)
@@ -65,6 +76,9 @@ def weighted(line: Line, prior: Prior | None) -> Line:
     if prior.log_density is not None:
         peaks = _peaks(log_height, points, typical)
         anchors, widths = map(jnp.concatenate, zip(own.landmarks, peaks, strict=True))
+        # An anchor beside a narrow peak owns part of it.
+        nearest = peaks.widths[None] + jnp.abs(anchors[:, None] - peaks.anchors[None])
+        widths = jnp.minimum(widths, nearest.min(1))
     is_bound = jnp.isfinite(bounds)
     anchors = jnp.concatenate([anchors, jnp.where(is_bound, bounds, anchors[0])])
     anchors, widths = (
@@ -80,7 +94,7 @@ def weighted(line: Line, prior: Prior | None) -> Line:
     reach = jnp.where(is_bound, 0.0, own.reach + jnp.ptp(anchors) * rounding**-0.3)
     exponents = jnp.where(is_bound, jnp.finfo(reach.dtype).eps ** -2, line.exponents)
     if prior.log_density is not None:
-        slopes = _end_slopes(fixed, own.unit, landmarks.anchors, reach, typical)
+        slopes = _end_slopes(fixed, own.unit, landmarks.anchors, mode, reach, typical)
         exponents -= jnp.where(is_bound, 0.0, jnp.maximum(slopes, -exponents.max() - 1e6))
         exponents -= _SLOPE_MARGIN
         is_proper = ~(is_bound & (slopes < _STEEPEST_POLE)).any()
@@ -97,14 +111,15 @@ def weighted(line: Line, prior: Prior | None) -> Line:
     )
 
 
-def _ladder(line: Line, bounds: Array) -> Array:
+def _ladder(line: Line, bounds: Array, count: int) -> Array:
     """Return ascending points among the data, and ever further out, that bracket any broad peak."""
-    (anchors, widths), fractions = line.landmarks, jnp.linspace(0, 1, _RUNGS)
+    (anchors, widths), fractions = line.landmarks, jnp.linspace(0, 1, count)
     rungs = widths.min() * jnp.sinh(fractions * jnp.arcsinh(line.reach.max() / widths.min()))
-    between = anchors[:-1, None] + jnp.diff(anchors)[:, None] * jnp.arange(4)[None] / 4
+    parts = max(count // len(anchors), 4)
+    between = anchors[:-1, None] + jnp.diff(anchors)[:, None] * jnp.arange(parts)[None] / parts
     low, high = jnp.clip(anchors[jnp.array([0, -1])], *bounds)
-    points = jnp.concatenate([low - rungs, between.ravel(), high + rungs, jnp.zeros(1)])
-    return jnp.sort(jnp.clip(points, *bounds))
+    points = jnp.concatenate([low - rungs[::-1], between.ravel(), high + rungs])
+    return lax.cummax(jnp.clip(points, *bounds))
 
 
 def _support(prior: Prior, unit: Array, points: Array, bounds: Array) -> tuple[Array, Array]:
@@ -124,10 +139,11 @@ def _support(prior: Prior, unit: Array, points: Array, bounds: Array) -> tuple[A
 def _peaks(log_height: Any, points: Array, typical: Array) -> Landmarks:
     """Zoom in on the highest local maxima, and measure how far each is from a fall of 1."""
     heights, index = log_height(points[None])[0], jnp.arange(len(points))
-    before = jnp.maximum(jnp.searchsorted(points, points, side="left") - 1, 0)
-    after = jnp.minimum(jnp.searchsorted(points, points, side="right"), len(points) - 1)
-    is_peak = (heights >= heights[before]) & (heights >= heights[after]) & (index <= before + 1)
-    best = jnp.argsort(jnp.where(is_peak, -heights, jnp.inf))[:_PEAKS]
+    is_new = jnp.diff(points, prepend=-jnp.inf) > 0  # a repeated point is no neighbour
+    before, later = jnp.maximum(index - 1, 0), jnp.where(is_new, index, len(points) - 1)
+    after = lax.cummin(later, reverse=True)[jnp.minimum(index + 1, len(points) - 1)]
+    is_peak = is_new & (heights >= heights[before]) & (heights >= heights[after])
+    best = lax.top_k(jnp.where(is_peak, heights, -jnp.inf), _PEAKS)[1]
     best = jnp.where(is_peak[best] & (heights[best] > -jnp.inf), best, best[0])
     fractions, lanes = jnp.linspace(0, 1, 5)[:, None], jnp.arange(_PEAKS)
 
@@ -145,11 +161,14 @@ def _peaks(log_height: Any, points: Array, typical: Array) -> Landmarks:
     return Landmarks(peaks, steps[jnp.minimum((~is_near).sum(0), _ZOOMS - 1), lanes])
 
 
-def _end_slopes(prior: Prior, unit: Array, anchors: Array, reach: Array, typical: Array) -> Array:
+def _end_slopes(
+    prior: Prior, unit: Array, anchors: Array, mode: Array, reach: Array, typical: Array
+) -> Array:
     """Return the prior's power at each end: of the distance out in a tail, or in from a bound."""
     outer, sides = anchors[jnp.array([0, -1])], jnp.array([-1, 1])
     rounding = float(jnp.finfo(outer.dtype).eps)
     inward = jnp.maximum(typical * rounding**0.7, jnp.abs(outer) * rounding**0.8)
-    step = sides * jnp.where(reach > 0, reach, -inward)
-    near, far = _log_prior(prior, unit, outer[None] + jnp.stack([step, 2 * step]))
+    origin = jnp.where(reach > 0, mode, outer)
+    step = outer - origin + sides * jnp.where(reach > 0, reach, -inward)
+    near, far = _log_prior(prior, unit, origin[None] + jnp.stack([step, 2 * step]))
     return jnp.where(far > -jnp.inf, (far - near) / jnp.log(2.0), jnp.where(reach > 0, -jnp.inf, 0))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from dubio.bayes.prior import replayed
 from dubio.errors import InputError
 from dubio.model.checks import common_shape
 from dubio.model.sources import static
@@ -87,7 +88,7 @@ def curve_of(predict: Any, layout: Layout, size: int) -> Curve:
     predict = predict if isinstance(predict, Partial) else Partial(predict)
     traced = _traced(predict, layout, size)
     if is_traced(traced.consts):
-        return Curve(Partial(functools.partial(_replay, traced.jaxpr), traced.consts), layout, "")
+        return Curve(replayed(traced), layout, "")
     if not is_traced(predict):
         with float64_scope():
             traced = _traced(predict, layout, size)
@@ -123,7 +124,3 @@ def _traced(predict: Callable[..., Any], layout: Layout, size: int) -> Any:
             "predict cannot be traced; write it with jax.numpy, and jnp.where in place of if: "
             + str(problem).splitlines()[0]
         ) from problem
-
-
-def _replay(jaxpr: Any, constants: list[Array], parameters: Any) -> Array:
-    return jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(parameters))[0]

@@ -28,6 +28,7 @@ from dubio.model.independent import Model, with_arguments
 from dubio.model.status import downgrade, measurement_status, nan_unless_converged
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import each_row, over_batch
+from dubio.numerics.derivatives import steep
 from dubio.numerics.precision import Array, as_floats, evaluate, is_traced, namespace
 from dubio.toys.variates import key_words
 
@@ -99,16 +100,22 @@ def _rotated(
         return offsets.Rotated(*turned, quoted, mask, offset, unit, status)
     # Masked measurements get the largest eigenvalues, and so come last.
     size, is_pair = mask.shape[-1], mask[..., None] & mask[..., None, :]
-    filler = (
-        2 * quoted.sum(-1)[..., None, None] * lax.broadcast_to_rank(jnp.eye(size), is_pair.ndim)
-    )
+    distinct = lax.broadcast_to_rank(jnp.diag(2 + jnp.arange(size) / size), is_pair.ndim)
+    filler = quoted.sum(-1)[..., None, None] * distinct
     matrices = jnp.where(is_pair, covariance / unit[..., None, None] ** 2, filler)
-    variances, vectors = lax.map(jnp.linalg.eigh, matrices.reshape(-1, size, size))
+    variances, vectors = lax.map(_eigenvectors, matrices.reshape(-1, size, size))
     variances, vectors = variances.reshape(mask.shape), vectors.reshape(matrices.shape)
     is_resolved = variances[..., 0] > 1e3 * jnp.finfo(unit.dtype).eps * variances[..., -1]
     turned = [(vectors * x[..., None]).sum(-2) for x in parts]
     status = downgrade(status, is_resolved, Status.UNRESOLVED)
     return offsets.Rotated(*turned, variances, quoted, mask, offset, unit, status)
+
+
+def _eigenvectors(matrix: Array) -> tuple[Array, Array]:
+    """Equal eigenvalues leave the vectors, and so all that follows, without a derivative."""
+    values = jnp.linalg.eigvalsh(lax.stop_gradient(matrix))
+    is_repeated = (jnp.diff(values) < jnp.finfo(values.dtype).eps ** 0.4 * values[1:]).any()
+    return tuple(jnp.linalg.eigh(matrix + steep(matrix, is_repeated)))
 
 
 def _summarise(

@@ -152,5 +152,5 @@ def summarise_draws(
     if shared is None:
         quantiles = mixture.quantiles(jnp.where(is_level, probabilities, 0.5))[0][:, 0]
         return finished(summary, quantiles, status)
-    found = under_prior(mixture, jnp.inf, shared, probabilities, status)
+    found = under_prior(mixture, jnp.inf, shared, probabilities, status, is_exact=False)[0]
     return finished(summary, found.quantiles, found.status)

@@ -181,7 +181,7 @@ def summary_of(
     else:
         means, variances = data.offset + data.unit * mixture.means, data.unit**2 * mixture.variances
         mixture = Mixture(mixture.weights, means, variances)
-        found = under_prior(mixture, freedom, prior, probabilities, status)
+        found = under_prior(mixture, freedom, prior, probabilities, status, is_exact=True)[0]
         summary |= {"mean": found.mean, "std": found.std, "error_inflation": None}
         quantiles, status = found.quantiles, found.status
     summary, ends = nan_unless_converged(status, (summary, quantiles))

@@ -16,7 +16,7 @@ from jax import lax
 from dubio.bayes.integrated import line_of, reach_of
 from dubio.bayes.line import MOMENTS, Line, converges, moments_of
 from dubio.bayes.posterior import Posterior, posterior, summarise, with_levels
-from dubio.bayes.prior import Prior
+from dubio.bayes.prior import Prior, with_closure_exposed
 from dubio.bayes.quadrature import Panels, nodes_of, refine
 from dubio.bayes.weighting import weighted
 from dubio.errors import InputError, Status
@@ -96,6 +96,7 @@ def scan(
     """
     shapes, rates = _checked_axis("shapes", shapes), _checked_axis("rates", rates)
     model = with_levels(independent(values, errors, ErrorOnError(1, 1), mask=mask), (), prior)[0]
+    prior = with_closure_exposed(prior, ())
     if (count := math.prod(model.batch_shape) * len(shapes) * len(rates)) > MAX_POINTS:
         raise InputError(f"the scan has {count:,} points; the limit is {MAX_POINTS:,}")
     xp, spread = namespace(shapes), jax.tree.map(lambda x: x[..., None, :], model)

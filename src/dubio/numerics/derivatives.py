@@ -52,11 +52,12 @@ define_slope(change, lambda tangent, _: tangent)
 
 
 @custom_jvp
-def _steep(x: Array, is_wanted: Array) -> Array:
+def steep(x: Array, is_wanted: Array) -> Array:
+    """Return zeros whose slope is infinite if wanted, and else zero."""
     return jnp.zeros_like(x)
 
 
-define_slope(_steep, lambda tangent, _, is_wanted: _overflowed(tangent, is_wanted, 0.0))
+define_slope(steep, lambda tangent, _, is_wanted: _overflowed(tangent, is_wanted, 0.0))
 
 
 @custom_jvp
@@ -65,7 +66,7 @@ def no_second_derivative(x: Array, is_wanted: Array) -> Array:
     return jnp.zeros_like(x)
 
 
-define_slope(no_second_derivative, lambda tangent, x, is_wanted: tangent * _steep(x, is_wanted))
+define_slope(no_second_derivative, lambda tangent, x, is_wanted: tangent * steep(x, is_wanted))
 
 
 @custom_jvp
@@ -89,7 +90,7 @@ def root(x: Array) -> Array:
 @root.defjvp
 def _root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (x,), result = primals, root(*primals)
-    slope = 0.5 / jnp.where(x == 0, 1.0, result) + _steep(x, x < jnp.finfo(x.dtype).eps)
+    slope = 0.5 / jnp.where(x == 0, 1.0, result) + steep(x, x < jnp.finfo(x.dtype).eps)
     return result, _overflowed(tangents[0], x == 0, slope)
 
 

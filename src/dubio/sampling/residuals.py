@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dubio.bayes.convolution import Factor, _integrated, factors_of
+from dubio.bayes.convolution import Factor, factors_of, integrated
 from dubio.bayes.scale_law import descent, finite_shape
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent
@@ -52,4 +52,4 @@ def marginal_log_factors(terms: Terms, residuals: Array) -> Array:
 
 def convolved(factors: Factor, residuals: Array) -> Array:
     """Do as `convolve`, for measurements that have only a few residuals (N, L) each."""
-    return jax.vmap(_integrated)(factors, residuals**2)[0] - lax.log(2 * jnp.pi) / 2
+    return jax.vmap(integrated)(factors, residuals**2)[0] - lax.log(2 * jnp.pi) / 2
