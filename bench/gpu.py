@@ -16,7 +16,6 @@ import numpy as np
 from timing import design, print_header, print_row, warm_seconds
 
 import dubio
-from dubio.inference.tail import tail_probability
 from dubio.study.config import Study
 from dubio.study.run import run_study
 
@@ -42,7 +41,7 @@ def results() -> dict:
         "q, N = 10": lambda: dubio.toy_likelihood_ratios(1, plain, 0.0, 10**6),
         "q, stat + syst": lambda: dubio.toy_likelihood_ratios(1, known, 0.0, 10**5),
         "q, top mass": lambda: dubio.toy_likelihood_ratios(1, top, 172.5, 20_000),
-        "ln p at 5σ": lambda: np.log(tail_probability(1, plain, 33.0).p_value),
+        "ln p at 5σ": lambda: np.log(dubio.tail_probability(1, plain, 33.0).p_value),
         "a study's coverage": lambda: run_study(wilks_study(10**7)).results[0]["coverage"],
         "the scan's means and widths": lambda: (lambda x: [x.mean, x.std])(scan()()),
     }

@@ -143,3 +143,13 @@ def test_a_correlated_file_reports_its_repairs_and_keeps_its_names_out_of_the_ca
     assert "\n[bold]tagging " in run("combine", "top.toml").stdout
     cached = Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*.trace")
     assert not any(b"tagging" in file.read_bytes() for file in cached)
+
+
+def test_combine_adds_the_hierarchical_methods(run):
+    report = json.loads(run("combine", "example:kaon-mass", "--hierarchical", "--json").stdout)
+    methods, kaon = report["methods"], model(*KAON, 0.5)
+    added = dubio.with_added_variance(kaon)
+    assert methods["added_variance"]["std"] == pytest.approx(dubio.posterior(added).std)
+    assert methods["profiled_variance"]["upper"] == pytest.approx(dubio.interval(added).upper, 1e-9)
+    for name in ("hyperprior", "profiled_epsilon"):
+        assert methods[name]["lower"] < methods["cowan"]["value"] < methods[name]["upper"]

@@ -116,6 +116,20 @@ def test_the_posterior_matches_a_grid():
         assert abs(np.mean(levels < level) - level) < 4 * error
 
 
+def test_a_shelf_without_a_peak_gets_its_weight_for_every_seed():
+    values = 10 * np.exp(-TIMES / 3) + np.resize([0.1, -0.2, 0.05], 8)
+    model = model_for(0.5).with_data(dubio.independent(values, 1.5, law(0.5)))
+    amplitudes, lifetimes = np.linspace(0, 30, 300), np.linspace(0.025, 99.975, 2000)
+    pulls = (values - amplitudes[:, None, None] * np.exp(-TIMES / lifetimes[:, None])) / 1.5
+    masses = stats.t.pdf(pulls, 2).prod(-1).sum(0)
+    expected = masses[lifetimes > 30].sum() / masses.sum()
+    assert 0.01 < expected < 0.1
+    for seed in range(8):
+        samples = dubio.sample(seed, model, prior=dubio.prior(lower=0, upper=[30, 100]))
+        assert samples.converged
+        assert np.mean(samples.mu["lifetime"] > 30) == pytest.approx(expected, rel=0.3)
+
+
 def test_data_that_fix_no_parameter_give_no_number():
     model = model_for(0.3).with_data(
         dubio.independent(RATES, 0.2, law(0.3), mask=np.arange(8) == 1)

@@ -44,6 +44,17 @@ def test_the_hyperprior_weighs_each_law_by_its_evidence():
     assert_agrees(dubio.posterior(HYPER), expected, 1e-6)
 
 
+def test_a_trusted_measurement_stays_trusted():
+    law = ErrorOnError.from_epsilon([0.5, 0.5, 0.5, 0])
+    own = dubio.Source("error", ERRORS, "none", law, per_measurement=True)
+    for model in (dubio.independent(VALUES, ERRORS, law), dubio.correlated(VALUES, None, [own])):
+        family = dubio.with_hyperprior(model, LAWS).family()
+        found = (family.sources[0] if hasattr(family, "sources") else family).eoe
+        np.testing.assert_allclose(found.shape, np.c_[SHAPES, SHAPES, SHAPES, [np.inf] * 3])
+    model = dubio.with_hyperprior(dubio.independent(VALUES, ERRORS, law), ErrorOnError([1] * 3, 1))
+    assert dubio.posterior(model).median == pytest.approx(dubio.posterior(model.base).median)
+
+
 def test_the_three_solvers_agree_on_a_hyperprior():
     own = dubio.Source("error", ERRORS, "none", ErrorOnError(1, 1), per_measurement=True)
     exact = dubio.posterior(HYPER)

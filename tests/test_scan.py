@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def test_both_readings_of_equation_32(scanned):
     assert_agrees(scanned.hierarchical(weights), joint, 1e-6)
     weights = weights / np.exp(scanned.log_evidence)
     plain = Integrated(lambda mu: (weights * student(mu, shapes, rates)).sum())
-    assert_agrees(scanned.averaged(np.arange(12).reshape(3, 4)), plain, 1e-6)
+    found = scanned.averaged(np.arange(12).reshape(3, 4))
+    assert np.isnan(found.log_evidence)
+    assert_agrees(dataclasses.replace(found, log_evidence=0.0), plain, 1e-6)
 
 
 def test_a_density_over_the_grid_is_integrated(scanned):

@@ -220,3 +220,18 @@ def test_power_tail_and_replay_of_a_line_without_doubt_are_gaussian(tmp_path):
     replay = study.replay(77)
     for model, q in ((replay.model, replay.row["q"]), (replay.tail_model, replay.row["tail_q"])):
         assert (np.polyfit([0, 1, 2], model.values, 1)[1] / error) ** 2 == pytest.approx(q)
+
+
+def test_the_hierarchical_methods_are_the_verbs_on_each_experiment():
+    names = ["hyperprior", "added_variance", "profiled_epsilon", "profiled_variance"]
+    errors, law = [1.0, 1.5, 2.0, 3.0], dubio.ErrorOnError(1, 1)
+    rows = results(errors=errors, epsilon=0.5, methods=names, cl=[0.5, 0.9], toys=15, widths=15)
+    toys = dubio.simulate(1, dubio.independent(np.zeros(4), errors, law), 0, 15)
+    models = dubio.with_hyperprior(toys), dubio.with_added_variance(toys)
+    found = [dubio.posterior(x).interval(0.9) for x in models]
+    found += [dubio.interval(x, 0.9, toys=2000) for x in models]
+    for row, ends, tolerance in zip(rows[1::2], found, (1e-6, 1e-6, 0.15, 0.15), strict=True):
+        assert (row["cl"], row["failed"]) == (0.9, 0)
+        assert row["median_width"] == pytest.approx(np.median(ends.upper - ends.lower), tolerance)
+        covered = np.mean((ends.lower <= 0) & (ends.upper >= 0))
+        assert row["coverage"] == pytest.approx(covered, abs=tolerance)

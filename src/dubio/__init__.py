@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from dubio.inference.significance import Significance as Significance
     from dubio.inference.significance import goodness_of_fit as goodness_of_fit
     from dubio.inference.significance import tension as tension
+    from dubio.inference.tail import TailProbability as TailProbability
+    from dubio.inference.tail import tail_probability as tail_probability
     from dubio.io.measurements import read as read
     from dubio.model.correlated import Correlated as Correlated
     from dubio.model.correlated import correlated as correlated
@@ -70,6 +72,7 @@ _MODULES = {
     "fitting.averages": ("PDGAverage", "WeightedMean", "pdg_average", "weighted_mean"),
     "fitting.fit": ("Fit", "fit", "likelihood_ratio", "log_likelihood"),
     "inference.interval": ("Interval", "interval"),
+    "inference.tail": ("TailProbability", "tail_probability"),
     "io.measurements": ("read",),
     "model.correlated": ("Correlated", "correlated"),
     "model.sources": ("Source",),

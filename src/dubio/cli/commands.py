@@ -17,10 +17,12 @@ def combine(file: str, as_json: bool, **options: Any) -> None:
     console.quiet = not console.is_terminal
     with console.status("Combining. A new shape of file first compiles, for a minute or so."):
         report = report_of(file, **options)
-    _print(report, as_json, combination_text)
+    print_report(report, as_json, combination_text)
 
 
-def _print(report: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType]) -> None:
+def print_report(
+    report: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType]
+) -> None:
     if as_json:
         print(text.as_json(report | {"version": metadata.version("dubio")}))
     else:

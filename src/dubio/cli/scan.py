@@ -26,7 +26,7 @@ def scan(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every point.")] = False,
 ) -> None:
     """Scan the posterior of FILE over the gamma law's shape k and rate λ, on the total errors."""
-    from dubio.cli.commands import _print as print_report
+    from dubio.cli.commands import print_report
     from dubio.cli.scanning import report_of
     from dubio.report.scan import require_picture, save_heat_maps, scan_text
 

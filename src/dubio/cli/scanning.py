@@ -54,6 +54,7 @@ def report_of(
         )
         for index, name in enumerate(names)
     }
+    results["averaged"]["log_evidence"] = math.nan
     return {
         "shapes": axes[0].tolist(),
         "rates": axes[1].tolist(),

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from dubio.cli import cache
-from dubio.cli.commands import _print
+from dubio.cli.commands import print_report
 from dubio.errors import InputError
 from dubio.model.independent import Independent, Model
 from dubio.report.study import replay_text, study_text
@@ -73,7 +73,7 @@ def replay(source: str, toy: int, point: int, as_json: bool) -> None:
     found = StudyResults.merged(plan, ()).replay(toy, point)
     models = {"model": found.model, "tail_model": found.tail_model}
     report = {name: _described(model) for name, model in models.items() if model is not None}
-    _print(report | {"row": found.row}, as_json, replay_text)
+    print_report(report | {"row": found.row}, as_json, replay_text)
 
 
 def _job(shard: str, out: str | None) -> tuple[int, int]:
@@ -94,6 +94,6 @@ def _described(model: Model) -> dict[str, Any]:
 
 
 def _show(results: StudyResults, plot: str | None, as_json: bool) -> None:
-    _print(results.report(), as_json, study_text)
+    print_report(results.report(), as_json, study_text)
     if plot is not None:
         results.plot(plot)

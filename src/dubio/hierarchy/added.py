@@ -97,7 +97,8 @@ def _rotated(
     if covariance is None:
         order = jnp.argsort(~mask, -1, stable=True)
         turned = [jnp.take_along_axis(x, order, -1) for x in (*parts, quoted)]
-        return offsets.Rotated(*turned, quoted, mask, offset, unit, status)
+        values, design, variances = turned
+        return offsets.Rotated(values, design, variances, quoted, mask, offset, unit, status)
     # Masked measurements get the largest eigenvalues, and so come last.
     size, is_pair = mask.shape[-1], mask[..., None] & mask[..., None, :]
     distinct = lax.broadcast_to_rank(jnp.diag(2 + jnp.arange(size) / size), is_pair.ndim)
@@ -106,9 +107,9 @@ def _rotated(
     variances, vectors = lax.map(_eigenvectors, matrices.reshape(-1, size, size))
     variances, vectors = variances.reshape(mask.shape), vectors.reshape(matrices.shape)
     is_resolved = variances[..., 0] > 1e3 * jnp.finfo(unit.dtype).eps * variances[..., -1]
-    turned = [(vectors * x[..., None]).sum(-2) for x in parts]
+    values, design = ((vectors * x[..., None]).sum(-2) for x in parts)
     status = downgrade(status, is_resolved, Status.UNRESOLVED)
-    return offsets.Rotated(*turned, variances, quoted, mask, offset, unit, status)
+    return offsets.Rotated(values, design, variances, quoted, mask, offset, unit, status)
 
 
 def _eigenvectors(matrix: Array) -> tuple[Array, Array]:

@@ -48,11 +48,21 @@ class Hyperprior:
     laws: ErrorOnError  # (J,)
     log_weights: Array  # (..., J)
     scanned: Summary | None = None  # each law's posterior, where a scan has found it
+    trusted: dict[str, Array] | None = None  # by source, the measurements that keep ε = 0
 
     def family(self) -> Any:
         """Return the model under each law, along a new first axis."""
         axes = (slice(None), *[None] * len(self.base.batch_shape))
-        return with_law(self.base, jax.tree.map(lambda x: x[axes], self.laws))
+        family = with_law(self.base, jax.tree.map(lambda x: x[axes], self.laws))
+        if not self.trusted:
+            return family
+        if not isinstance(family, Correlated):
+            return _trusting(family, self.trusted[""])
+        sources = (
+            _trusting(x, self.trusted[x.name]) if x.name in self.trusted else x
+            for x in family.sources
+        )
+        return dataclasses.replace(family, sources=tuple(sources))
 
     def log_weights_for(self, batch: tuple[int, ...]) -> Array:
         weights = self.log_weights
@@ -84,7 +94,24 @@ def with_hyperprior(model: Model, laws: ErrorOnError | None = None, weights: Any
         raise InputError(f"there are {math.prod(shape)} laws; give 1 to {MAX_LAWS}, or use scan")
     laws = jax.tree.map(lambda x: namespace(x).ravel(x), laws)
     require("laws", laws.epsilon_squared, laws.variance_scale * laws.shape > 0, "give a valid law")
-    return Hyperprior(model, laws, log_probabilities(weights, shape))
+    owners = {x.name: x for x in model.doubted} if isinstance(model, Correlated) else {"": model}
+    squares = {name: x.eoe.epsilon_squared for name, x in owners.items()}
+    trusted = {
+        name: (x == 0) & (x > 0).any(-1, keepdims=True)
+        for name, x in squares.items()
+        if x.shape[-1] > 1
+    }
+    return Hyperprior(model, laws, log_probabilities(weights, shape), trusted=trusted)
+
+
+def _trusting(owner: Any, is_trusted: Array) -> Any:
+    xp = namespace(owner, is_trusted)
+    law = jax.tree.map(
+        lambda exact, own: xp.where(*xp.broadcast_arrays(is_trusted, exact, own)),
+        ErrorOnError.from_epsilon(0.0),
+        owner.eoe,
+    )
+    return dataclasses.replace(owner, eoe=law)
 
 
 def require_one_parameter(model: Model) -> None:

@@ -63,7 +63,8 @@ class Scan(HasStatus):
         `weights` is the density f as a function of k and λ, or else each grid point's probability.
         By default the points are equally likely.
         """
-        return self._combined(weights, by_evidence=False)
+        found = self._combined(weights, by_evidence=False)
+        return dataclasses.replace(found, log_evidence=found.log_evidence * np.nan)
 
     def hierarchical(self, weights: Any = None) -> Posterior:
         """Do as `averaged`, with f(k, λ) as a hyperprior, which the evidence updates."""
@@ -215,7 +216,7 @@ def _integrals(line: Line, powers: Array, panels: Panels, is_needed: Array) -> A
             rules, computed_once(jnp.exp(logs * powers[None])), precision="highest"
         )
 
-    def step(totals: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+    def step(totals: Array, part: Any) -> tuple[Array, None]:
         return lax.cond(part[1][0], add, lambda totals, *_: totals, totals, *part), None
 
     steps = tuple(x.reshape(-1, _PANELS_AT_ONCE) for x in parts)

@@ -21,6 +21,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from dubio.numerics.derivatives import undefined_where_nan
 from dubio.numerics.precision import Array, deliver, float64_scope, is_traced, namespace
 
 Kernel = Callable[..., Any]
@@ -96,7 +97,8 @@ def over_batch(
     if is_traced(rows, shared):
         block = min(block, count)
         padded = _padded(rows, 0, -(-count // block) * block)
-        return unflatten(_traced_blocks(kernel, block, settings, shared, padded))
+        result = _traced_blocks(kernel, block, settings, shared, padded)
+        return unflatten(undefined_where_nan(result, padded, shared))
     per_call, usable = 1 if count == 1 else block * blocks_per_call, devices()
     program = functools.partial(_compiled_blocks(), kernel, block, settings)
     call = functools.partial(program, shared)

@@ -53,7 +53,8 @@ def scan_text(report: dict[str, Any]) -> Group:
     lacking = np.sum(np.isinf(grids["std"]))
     median = f"Median, {100 * report['cl']:g}%{scale}"
     lines = [
-        f"Over the grid{scale}: mean {span('mean')}; width {span('std')}; best fit {span('mu')}.",
+        f"Over the grid{scale}: mean {span('mean')}; width {span('std')}; best fit {span('mu')}"
+        + ("." if _prior(report) == "flat prior" else ", which ignores the prior."),
         f"The evidence is largest at k = {shapes[best[0]]:.3g}, λ = {rates[best[1]]:.3g}"
         + (", on the grid's edge, so the weighed result depends on its range." if is_edge else "."),
         *([f"No variance exists at {lacking} points."] if lacking else []),
@@ -116,7 +117,7 @@ def save_heat_maps(report: dict[str, Any], path: str) -> None:
 
     unit = f" ({plain(report['unit']).plain})" * bool(report["unit"])
     evidence = np.array(report["log_evidence"]) - np.nanmax(report["log_evidence"])
-    panels = [
+    panels: list[tuple[str, Any, dict[str, Any]]] = [
         ("Posterior mean" + unit, report["mean"], {}),
         (
             "Posterior width" + unit,

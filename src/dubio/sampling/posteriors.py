@@ -15,7 +15,7 @@ from dubio.model.system import System, centre
 from dubio.numerics.precision import Array
 from dubio.sampling.moves import run_chains
 from dubio.sampling.residuals import is_separable, terms_of
-from dubio.sampling.survey import charts_for, find_modes, probed
+from dubio.sampling.survey import charts_for, find_modes, probed, with_shelves
 from dubio.sampling.targets import Parameters, collapsed, joint, marginal
 
 _STARTS = THOROUGH._replace(suspects=16, mixtures=64)
@@ -105,9 +105,11 @@ def sample_from(
     target, skips_plateaus = jax.jit(target), parameters.is_open & (not is_linear)
 
     modes, is_proper = find_modes(target, starts, count, skips_plateaus), jnp.array(True)
+    places = modes
     if not is_plain:
         modes, is_proper = probed(target, modes, is_linear)
-    found = run_chains(target, charts_for(modes, freedom), words, *settings[:3])
+        places = with_shelves(target, modes, skips_plateaus)
+    found = run_chains(target, charts_for(places, freedom), words, *settings[:3])
 
     status = downgrade(status, is_proper | ~modes.exists[0], Status.IMPROPER)
     is_finite = jnp.isfinite(found.log_density).all() & jnp.isfinite(found.mu).all()

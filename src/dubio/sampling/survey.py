@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from dubio.bayes.proposals import resample
-from dubio.numerics.matrices import diagonal, inner, times
+from dubio.numerics.matrices import diagonal, inner, times, with_diagonal_added
 from dubio.numerics.precision import Array
 from dubio.sampling.charts import Charts, factors_of
 from dubio.sampling.climbing import Step, climb, damped_inverse, distinct, is_degenerate
@@ -23,6 +23,9 @@ _FAR_MASS = 1e-3  # in the farthest octave
 _REPEATS = 4
 _PLATEAU_WIDTH = 100.0  # times that of the highest mode
 _PLATEAU_DEPTH = 12.0  # in the log density
+_SHELVES = 6  # the most that get charts
+_SHELF_DISTANCES = 3.0 ** np.arange(1, 15)  # in widths
+_LEAST_SHELF = 1e-5  # of the modes' mass
 
 
 class Modes(NamedTuple):
@@ -54,20 +57,28 @@ def _importance(log_masses: Array, log_heights: Array) -> Array:
     return jnp.maximum(jax.nn.log_softmax(log_masses), log_heights - log_heights.max() - 5)
 
 
+def _climbed(target: Target, starts: Array, is_free: Array) -> Array:
+    """Return the tops above the starts, where only some of μ's coordinates (P, J) may move."""
+    count = len(is_free)
+
+    def step_at(points: Array, damping: Array) -> Step:
+        local = target(points)
+        information = jnp.where(is_free[:, None] & is_free[None], local.information, 0.0)
+        gradient = jnp.where(is_free, local.gradient[:count], 0.0)
+        move = times(damped_inverse(information, damping), gradient)
+        move = jnp.concatenate([move, (local.updated - points[count:]) / (1 + damping[None])])
+        return Step(-2 * local.log_density, move, jnp.abs(move * local.gradient).sum(0))
+
+    return climb(step_at, starts, 1e-4, 100).move
+
+
 def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array) -> Modes:
     """Climb from the starts (P + K, J), where P is `count`.
 
     Most curves have a limit in which a parameter stops mattering. If that lies far below the peak,
     and no prior closes it off, it is left out.
     """
-
-    def step_at(points: Array, damping: Array) -> Step:
-        local = target(points)
-        move = times(damped_inverse(local.information, damping), local.gradient[:count])
-        move = jnp.concatenate([move, (local.updated - points[count:]) / (1 + damping[None])])
-        return Step(-2 * local.log_density, move, jnp.abs(move * local.gradient).sum(0))
-
-    ends = climb(step_at, starts, 1e-4, 100).move
+    ends = _climbed(target, starts, jnp.ones((count, starts.shape[1]), bool))
     local = target(ends)
     factors = factors_of(damped_inverse(local.information, 0.0))
 
@@ -129,6 +140,37 @@ def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]
     if not is_linear:
         is_endless |= is_degenerate(modes.local.information[..., :1])[0]
     return modes._replace(factors=modes.factors * widths[None]), ~is_endless
+
+
+def with_shelves(target: Target, modes: Modes, skips_plateaus: Array) -> Modes:
+    """Put in the spare places the far stretches that hold mass without having a peak.
+
+    Each coordinate in turn is held ever further from the best mode, while the others climb.
+    """
+    count, best = len(modes.factors), modes.centres[:, :1]
+    distances = np.concatenate([_SHELF_DISTANCES, -_SHELF_DISTANCES])
+    is_held = np.repeat(np.eye(count, dtype=bool), len(distances), 1)
+    steps = jnp.asarray(is_held * np.tile(distances, count), best.dtype)
+    steps *= jnp.linalg.norm(modes.factors[..., 0], axis=1, keepdims=True)
+    starts = best + jnp.pad(steps, [(0, len(best) - count), (0, 0)])
+    ends = _climbed(target, starts, jnp.asarray(~is_held))
+    local = target(ends)
+    stiffness = jnp.where(is_held, 4 / jnp.where(is_held, steps, 1.0) ** 2, 0.0)
+    factors = factors_of(damped_inverse(with_diagonal_added(local.information, stiffness), 0.0))
+
+    own = jnp.where(modes.exists, _log_masses(modes.local, modes.factors), -jnp.inf)
+    log_masses = _log_masses(local, factors) - jax.nn.logsumexp(own)
+    is_low = local.log_density < modes.local.log_density.max() - _PLATEAU_DEPTH
+    is_kept = (log_masses > np.log(_LEAST_SHELF).item()) & ~(skips_plateaus & is_low)
+    chosen = jnp.argsort(jnp.where(is_kept, -log_masses, jnp.inf))[:_SHELVES]
+    ranks = jnp.arange(CHARTS) - modes.exists.sum()
+    lanes = chosen[jnp.clip(ranks, 0, _SHELVES - 1)]
+    is_shelf = (ranks >= 0) & (ranks < _SHELVES) & is_kept[lanes]
+    return jax.tree.map(
+        lambda new, old: jnp.where(lax.broadcast_to_rank(is_shelf, old.ndim), new[..., lanes], old),
+        Modes(ends, local, factors, is_kept),
+        modes,
+    )
 
 
 def charts_for(modes: Modes, freedom: Array) -> Charts:

@@ -110,7 +110,7 @@ class Study(Schema):
             raise ValueError('"alternatives" need "methods" to test them')
         if self.per_toy and (self.shard_toys or 0) > MAX_LABELLED_TOYS:
             raise ValueError(f'with "per_toy", "shard_toys" is {MAX_LABELLED_TOYS:,} at most')
-        if "toys" in (self.methods or ()):
+        if {"toys", "profiled_epsilon", "profiled_variance"} & set(self.methods or ()):
             if not all(map(is_calibratable, self.cl)):
                 raise ValueError(f'"cl": {LEVELS_REMEDY}')
             if len(self.errors or ()) > MAX_CALIBRATED_SIZE:

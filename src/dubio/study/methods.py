@@ -16,6 +16,7 @@ from dubio.inference.thresholds import wilks_threshold
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Model
 from dubio.numerics.precision import Array, evaluate
+from dubio.study import hierarchical
 from dubio.study.experiments import Experiments
 from dubio.study.posteriors import posterior_intervals
 
@@ -124,6 +125,23 @@ def _lengths(found: Interval) -> np.ndarray:
     return np.where(np.isnan(found.lower), np.nan, np.nansum(np.diff(found.pieces)[..., 0], -1))
 
 
+def _hierarchical(name: str, cost: float) -> Method:
+    if hierarchical.METHODS[name].is_bayesian:
+        return from_intervals(functools.partial(hierarchical.posteriors, name), cost, True)
+
+    def outcome(part: Experiments, tested: float) -> Outcome:
+        found = hierarchical.calibrated(name, part)
+        is_good = ~np.isnan(found.lower).any(0)
+        estimates, status = _marked(is_good, found.mu[0], found.status.max(0))
+        lower, upper = np.moveaxis(found.pieces, -1, 0)
+        return Outcome(estimates, ((lower <= tested) & (tested <= upper)).any(-1), status)
+
+    def widths(part: Experiments) -> np.ndarray:
+        return _lengths(hierarchical.calibrated(name, part))
+
+    return Method(outcome, widths, cost)
+
+
 METHODS: dict[str, Method] = {
     "weighted_mean": from_intervals(functools.partial(_average_intervals, is_scaled=False), 2),
     "pdg": from_intervals(functools.partial(_average_intervals, is_scaled=True), 4),
@@ -131,4 +149,8 @@ METHODS: dict[str, Method] = {
     "bartlett": _by_threshold("bartlett"),
     "posterior": from_intervals(posterior_intervals, 400, is_seeded=True),
     "toys": Method(_calibrated_outcome, _calibrated_widths, 400),
+    "hyperprior": _hierarchical("hyperprior", 8_000),
+    "added_variance": _hierarchical("added_variance", 4_000),
+    "profiled_epsilon": _hierarchical("profiled_epsilon", 400_000),
+    "profiled_variance": _hierarchical("profiled_variance", 100_000),
 }
