@@ -18,6 +18,10 @@ bench: .venv/with-bench
 	$(BIN)/python bench/toys.py
 	$(BIN)/python bench/general_speed.py
 	$(BIN)/python bench/verbs.py
+	$(BIN)/python bench/scan.py
+	$(BIN)/python bench/gradients.py
+	$(BIN)/python bench/sampling_speed.py
+	$(BIN)/python bench/studies.py
 
 validate: .venv/with-bench
 	$(BIN)/python bench/global_maximum.py
@@ -26,6 +30,12 @@ validate: .venv/with-bench
 	$(BIN)/python bench/general_maximum.py
 	$(BIN)/python bench/general_coverage.py
 	$(BIN)/python bench/gvm_agreement.py
+	$(BIN)/python bench/hierarchical_coverage.py
+	$(BIN)/python bench/gradient_checks.py verbs
+	$(BIN)/python bench/gradient_checks.py expectations
+	$(BIN)/python bench/sampling_agreement.py
+	$(BIN)/python bench/custom_coverage.py 1000
+	$(BIN)/python bench/tails.py
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -168,6 +168,23 @@ def test_gradients_under_jit_and_vmap_match_differences(x64):
     assert slopes[0] == pytest.approx((values[1:4] - values[4:]) / 2e-5, rel=1e-6)
 
 
+def test_a_bartlett_end_with_known_errors_has_the_gradient_of_the_design_matrix(x64):
+    design = np.vander(TIMES, 2)
+
+    def upper(model):
+        return dubio.interval(model, method="bartlett", parameters=1).upper
+
+    def custom(values):
+        data = dubio.independent(values, 0.2, law(0.3), stat=1.0)
+        return upper(dubio.custom_model(lambda p: design @ p, np.ones(2), data, starts=[[5, -1]]))
+
+    moved = RATES + 1e-5 * np.vstack([np.eye(8), -np.eye(8)])
+    ends = np.asarray(upper(dubio.independent(moved, 0.2, law(0.3), stat=1.0, design=design)))
+    value, slopes = jax.jit(jax.value_and_grad(custom))(RATES)
+    assert value == pytest.approx(ends.mean())
+    np.testing.assert_allclose(slopes, (ends[:8] - ends[8:]) / 2e-5, atol=1e-6)
+
+
 def test_a_change_to_what_the_function_reads_is_seen():
     scale = np.ones(8)
 

@@ -129,9 +129,9 @@ def ends_of(
     def is_below(mu: Array) -> Array:
         return held_at(mu)[0] - table.least <= jnp.interp(mu, knots, levels)
 
-    def surplus(mu: Array, moved: tuple[Problem, Array, Array, Array]) -> Array:
+    def surplus(mu: Array, moved: tuple[Problem, Array, Array, Array, Array]) -> Array:
         """Return q less the threshold. It only gives the ends their derivatives."""
-        problem, threshold, least, points = moved
+        problem, threshold, least, points, index = moved
 
         def deviance(end: tuple[Array, Array]) -> Array:
             held = end[1][: problem.parameter_count].at[index].set(end[0])
@@ -143,6 +143,6 @@ def ends_of(
     ends = bisect(is_below, table.nodes[inner], table.nodes[outer], 32)
     objectives, points = held_at(ends)
     is_blocked = fixed.is_blocked(points) & (objectives < jnp.inf) & ~is_open
-    ends = implicit_root(surplus, ends, (problem, thresholds[0], least, points))
+    ends = implicit_root(surplus, ends, (problem, thresholds[0], least, points, index))
     ends = jnp.where(is_blocked, jnp.nan, ends)
     return jnp.where(is_open, jnp.where(is_upper, jnp.inf, -jnp.inf), ends), count
