@@ -47,9 +47,9 @@ class Rotated(NamedTuple):
         highest = variances.max() + (0.0 if is_quoted else (values**2).sum())
         return jnp.exp(jnp.linspace(log(variances.min()) - below, log(highest) + above, nodes))
 
-    def gaussians(self, added: Array, values: Array = None) -> "Gaussians":
+    def gaussians(self, added: Array, toys: Array = None) -> "Gaussians":
         """Fit μ at each τ² of `added`, to the dataset's values or to toys of shape (toys, N)."""
-        values = self.values[None] if values is None else values
+        values: Array = self.values[None] if toys is None else toys
         is_used = (jnp.arange(len(self.mask)) < self.count)[:, None]
         totals = self.variances[:, None] + added[None]
         weights = jnp.where(is_used, 1 / totals, 0.0)
