@@ -18,6 +18,8 @@ import pytest
 import dubio
 from dubio.study import run
 from dubio.study.config import Study
+from dubio.study.folder import Folder
+from dubio.study.plan import Plan
 
 SETTINGS = {
     "errors": [1.0, 2.0, 3.0],
@@ -143,7 +145,7 @@ def test_a_scheduler_at_an_address_gives_the_same_results_without_a_folder(start
 
 def test_pandas_and_the_summary_command_read_the_folder(undisturbed, tmp_path):
     report, folder = undisturbed
-    totals = pd.read_parquet(folder).groupby(["method", "epsilon"]).sum()
+    totals = pd.read_parquet(folder).groupby(["method", "point"]).sum()
     wilks, tail = totals.loc["wilks"], totals.loc["tail"]
     assert list(wilks.accepted / wilks.toys) == [row["coverage"] for row in report["results"]]
     assert list(tail.weight / tail.toys) == pytest.approx([x["p_value"] for x in report["tails"]])
@@ -179,6 +181,20 @@ def test_a_folder_refuses_another_study_even_without_its_manifest(tmp_path):
         run.run_study(other, tmp_path)
     assert run.run_study(Study(**SMALL), tmp_path).report() == report
     assert shards(tmp_path) == files
+
+
+def test_a_summary_states_the_toys_that_it_holds_and_names_stray_files(tmp_path):
+    report = run.run_study(Study(**SMALL), tmp_path).report()
+    Folder.prepare(tmp_path, Plan.of(Study(**SMALL | {"toys": 10**9})), is_size_free=False)
+    assert not dubio.open_study(tmp_path).is_finished
+    run.run_study(Study(**SMALL), tmp_path)
+    assert dubio.open_study(tmp_path).report() == report
+    (tmp_path / "_manifest.json").unlink()
+    run.run_study(Study(**SMALL | {"toys": 20_000}), tmp_path)
+    assert dubio.open_study(tmp_path).report() == report
+    shutil.copy(tmp_path / "shard-00000001.parquet", tmp_path / "shard-00000001 (1).parquet")
+    for found in (run.run_study(Study(**SMALL), tmp_path), dubio.open_study(tmp_path)):
+        assert (found.results, found.strays) == (report["results"], ["shard-00000001 (1).parquet"])
 
 
 def test_a_folder_holds_its_data_and_notices_a_changed_file(tmp_path):

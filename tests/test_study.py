@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -235,3 +236,24 @@ def test_the_hierarchical_methods_are_the_verbs_on_each_experiment():
         assert row["median_width"] == pytest.approx(np.median(ends.upper - ends.lower), tolerance)
         covered = np.mean((ends.lower <= 0) & (ends.upper >= 0))
         assert row["coverage"] == pytest.approx(covered, abs=tolerance)
+
+
+def test_each_experiment_has_posterior_draws_of_its_own():
+    source = dubio.Source("shared", [1.0, 2.0], "full", dubio.ErrorOnError(1, 1))
+    same = dubio.correlated(np.zeros((2, 2)), np.eye(2), [source])
+    part = SimpleNamespace(
+        models=lambda: same,
+        inner_words=lambda: np.array([[1, 2], [1, 3]], np.uint32),
+        once=lambda _, compute: compute(),
+        levels=np.array([0.68]),
+        truth=same,
+        count=2,
+    )
+    ((first, second),) = methods.METHODS["posterior"].widths(part)
+    assert 0 < abs(first / second - 1) < 0.1
+
+
+def test_a_large_grid_has_the_results_of_a_small_one():
+    settings = {"errors": [1.0, 2.0], "methods": "weighted_mean", "toys": 200, "shard_toys": 100}
+    large = results(epsilon=np.linspace(0.5, 1, 65).tolist(), **settings)
+    np.testing.assert_equal(large[0], results(epsilon=0.5, **settings)[0])

@@ -40,7 +40,7 @@ def study(
         raise InputError("give only one of --workers, --scheduler and --shard")
     job = (0, 1) if shard is None else _job(shard, out)
     runner: Runner = run_locally
-    require_plottable(plot)
+    _require_plot_outside(plot, out)
     if workers is not None or scheduler is not None:
         runner = dask_runner(workers or 1, scheduler)
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves a GPU to them
@@ -59,11 +59,11 @@ def study(
         kept = f"{out} keeps the finished shards" if out else "only --out keeps finished shards"
         print(f"dubio: interrupted; {plain(kept)}", file=sys.stderr, flush=True)
         os._exit(_INTERRUPTED)  # an orderly exit would wait for the running shards
-    _show(results, plot, as_json)
+    _show(results, plot if results.finished_shards else None, as_json)  # a job may have no shard
 
 
 def summary(folder: str, plot: str | None, as_json: bool) -> None:
-    require_plottable(plot)
+    _require_plot_outside(plot, folder)
     _show(open_study(folder), plot, as_json)
 
 
@@ -74,6 +74,12 @@ def replay(source: str, toy: int, point: int, as_json: bool) -> None:
     models = {"model": found.model, "tail_model": found.tail_model}
     report = {name: _described(model) for name, model in models.items() if model is not None}
     print_report(report | {"row": found.row}, as_json, replay_text)
+
+
+def _require_plot_outside(plot: str | None, folder: str | None) -> None:
+    if plot and folder and Path(plot).resolve().parent == Path(folder).resolve():
+        raise InputError(f"{plot}: pandas would read it as a shard; save it outside {folder}")
+    require_plottable(plot)
 
 
 def _job(shard: str, out: str | None) -> tuple[int, int]:

@@ -89,7 +89,7 @@ def likeliest(data: Rotated, mu: Array | None) -> tuple[Array, Gaussians]:
 
         return jax.jvp(deviance, (added,), (added + 1,))[1]
 
-    fixed = lax.stop_gradient((data, mu))
+    fixed: Any = lax.stop_gradient((data, mu))
     grid = _fit_grid(data, 2 + (0.0 if mu is None else jnp.log1p(fixed[1] ** 2)), _TOY_NODES)
     index = jnp.argmin(fixed[0].gaussians(grid).deviance(fixed[1])[0])
     below, start, above = grid[jnp.clip(index + jnp.arange(-1, 2), 0, len(grid) - 1), None]

@@ -87,10 +87,16 @@ def _heading(report: dict[str, Any]) -> list[str]:
         f"{subject}N = {report['size']}, {doubted} errors doubted."
         f"{'' if has_failed else ' No fit failed.'}"
     ]
-    if not is_finished(report):
+    if not shards["finished"]:
+        lines = [f"Nothing to show: this has none of the study's {shards['total']:,} shards."]
+    elif not is_finished(report):
         lines.append(f"Unfinished: these are {shards['finished']:,} of {shards['total']:,} shards.")
     if damaged := shards["damaged"]:
         lines.append(f"Damaged, and left out until a run redoes them: {', '.join(damaged[:5])}")
+    if strays := shards["strays"]:
+        lines.append(
+            f"Not shards, so move them before pandas reads the folder: {', '.join(strays[:5])}"
+        )
     if len(report["environments"]) > 1:
         lines.append("The shards come from several devices or versions, which --json lists.")
     return lines

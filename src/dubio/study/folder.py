@@ -36,7 +36,9 @@ class Folder:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
         """Return an existing folder, with the plan of its manifest."""
-        return cls(Path(path), _planned(_manifest(Path(path)), Path(path)))
+        folder = cls(Path(path), _planned(_manifest(Path(path)), Path(path)))
+        study = folder.plan.study.model_copy(update={"toys": folder._toys_at_least(folder.plan)})
+        return cls(folder.path, Plan(study, folder.plan.data))
 
     @classmethod
     def prepare(cls, path: str | PathLike[str], plan: Plan, is_size_free: bool) -> Self:
@@ -50,14 +52,19 @@ class Folder:
             stored = _planned(manifest, path)
             _require_same(path, stored, plan, is_size_free)
             own = {name: getattr(plan.study, name) for name in UNBINDING}
-            if plan.study.toys > stored.study.toys:
-                manifest["settings"]["toys"] = plan.study.toys
+            if (toys := cls(path, stored)._toys_at_least(plan)) != stored.study.toys:
+                manifest["settings"]["toys"] = toys
                 _write_whole(path / MANIFEST, json.dumps(manifest, indent=1).encode())
         for file in path.glob(_UNFINISHED.format("*")):
             with contextlib.suppress(OSError):
                 if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                     file.unlink()
         return cls(path, Plan(stored.study.model_copy(update=own), stored.data))
+
+    def _toys_at_least(self, asked: Plan) -> int:
+        """Return the toys asked for, or as many as the last shards reach if that is more."""
+        last = filter(None, map(self.read, self.indices()[-len(self.plan.grid) :]))
+        return max([asked.study.toys, *(self.plan.shard(x.index).first + x.toys for x in last)])
 
     def _begin(self) -> None:
         plan = self.plan
@@ -76,9 +83,14 @@ class Folder:
         return self.path / f"shard-{index:08d}.parquet"
 
     def indices(self) -> list[int]:
+        return sorted(int(found[1]) for found in map(_SHARD.fullmatch, self._visible()) if found)
+
+    def strays(self) -> list[str]:
+        return sorted(name for name in self._visible() if not _SHARD.fullmatch(name))
+
+    def _visible(self) -> list[str]:
         with _reported(self.path):
-            names = os.listdir(self.path)
-        return sorted(int(found[1]) for found in map(_SHARD.fullmatch, names) if found)
+            return [name for name in os.listdir(self.path) if not name.startswith(("_", "."))]
 
     def read(self, index: int) -> Record | None:
         """Return a shard's record, or None if it is missing, damaged or a copy of another."""

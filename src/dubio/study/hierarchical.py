@@ -11,7 +11,7 @@ from dubio.inference.interval import Interval, interval
 from dubio.study.experiments import Experiments, inner_toy_count
 
 
-def posteriors(name: str, models: Any, levels: np.ndarray, key: int) -> tuple[Any, ...]:
+def posteriors(name: str, models: Any, levels: np.ndarray, key: Any) -> tuple[Any, ...]:
     found = METHODS[name].apply(models, levels[:, None], key)
     return found["value"][0], found["lower"], found["upper"], np.max(found["status"], 0)
 

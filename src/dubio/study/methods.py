@@ -19,6 +19,7 @@ from dubio.numerics.precision import Array, evaluate
 from dubio.study import hierarchical
 from dubio.study.experiments import Experiments
 from dubio.study.posteriors import posterior_intervals
+from dubio.toys.variates import RowKeys
 
 # Each width has toys of its own, so their Monte Carlo errors average out in the median.
 _WIDTH_PRECISION = 0.1
@@ -41,11 +42,13 @@ def from_intervals(function: Callable[..., Any], cost: float, is_seeded: bool = 
 
     `models` is a batch of shape (experiments,), and `levels` has shape (levels,). The ends have
     shape (levels, experiments). With a design matrix, all three have a last axis of parameters.
-    A number that is NaN marks a failure. If it `is_seeded`, the function also gets `key=`.
+    A number that is NaN marks a failure. If it `is_seeded`, the function also gets a `key=`
+    for each experiment, so that its Monte Carlo error averages out.
     """
 
     def compute(part: Experiments) -> tuple[Any, ...]:
-        found = function(part.models(), part.levels, **({"key": part.seed} if is_seeded else {}))
+        keys = {"key": RowKeys(part.inner_words())} if is_seeded else {}
+        found = function(part.models(), part.levels, **keys)
         index = (..., part.parameter) if part.truth.parameter_shape else ...
         estimates, lower, upper = (np.asarray(x)[index] for x in found[:3])
         status = np.asarray(found[3]) if found[3:] else np.zeros(part.count, int)

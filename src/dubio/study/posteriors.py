@@ -18,7 +18,7 @@ from dubio.numerics.precision import Array
 _DRAWS = 2048
 
 
-def posterior_intervals(models: Model, levels: np.ndarray, key: int) -> tuple[Array, ...]:
+def posterior_intervals(models: Model, levels: np.ndarray, key: Any) -> tuple[Array, ...]:
     probabilities = np.concatenate([[0.5], (1 - levels) / 2, (1 + levels) / 2])
     if isinstance(models, Independent):
         cost = models.size * max(models.size, 8) * (1 if models.stat is None else 32)

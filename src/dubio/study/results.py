@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import jax
+from scipy.sparse import csr_array
 
 from dubio.errors import InputError
 from dubio.inference.tail import TailSums, tail_from
@@ -18,6 +19,7 @@ from dubio.study.shards import Record, status_name, toy_columns
 from dubio.study.tally import Tally
 
 Row = dict[str, Any]
+_DENSE_POINTS = 64  # a larger grid keeps its histograms sparse, which is slower and smaller
 
 
 class Replay(NamedTuple):
@@ -35,6 +37,7 @@ class StudyResults:
     finished_shards: int
     environments: list[dict[str, str]]  # the devices and versions that made them
     damaged: list[str] = dataclasses.field(default_factory=list)  # files that were left out
+    strays: list[str] = dataclasses.field(default_factory=list)  # no shards, but pandas reads them
 
     @classmethod
     def merged(cls, plan: Plan, records: Iterable[Record]) -> Self:
@@ -42,6 +45,8 @@ class StudyResults:
         finished, environments = 0, []
         for record in records:
             shard, tally = plan.shard(record.index), Tally.from_stored(record.tally)
+            if len(plan.grid) > _DENSE_POINTS:
+                tally.histograms = csr_array(tally.histograms)
             if tallies.setdefault(shard.point, tally) is not tally:
                 tallies[shard.point].merge(tally)
             finished += 0 < shard.toys <= record.toys
@@ -107,7 +112,7 @@ class StudyResults:
             "settings": self.plan.contents["settings"],
             "size": len(self.plan.data["model"]["values"]),
             "doubt": self.plan.data["doubt"],
-            "shards": shards | {"damaged": self.damaged},
+            "shards": shards | {"damaged": self.damaged, "strays": self.strays},
             "environments": self.environments,
         }
 
@@ -157,7 +162,8 @@ def open_study(folder: str | PathLike[str]) -> StudyResults:
             else:
                 damaged.append(opened.file(index).name)
 
-    return dataclasses.replace(StudyResults.merged(opened.plan, records()), damaged=damaged)
+    merged = StudyResults.merged(opened.plan, records())
+    return dataclasses.replace(merged, damaged=damaged, strays=opened.strays())
 
 
 def _only_row(toys: Model) -> Model:

@@ -1,6 +1,7 @@
 """Run a study's shards, here or on a cluster, and merge them in their order."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -91,7 +92,8 @@ def run_study(
             return StudyResults.merged(plan, _in_order(records, mine))
         # The folder may hold a longer version of a last shard, so those are kept here.
         last = {x.index: x for x in records if x.toys < plan.shard_toys}
-    return StudyResults.merged(plan, filter(None, (last.get(i) or stored(i) for i in mine)))
+    merged = StudyResults.merged(plan, filter(None, (last.get(i) or stored(i) for i in mine)))
+    return dataclasses.replace(merged, strays=folder.strays())
 
 
 def _in_order(records: Iterator[Record], indices: range) -> Iterator[Record]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
 
 from dubio.inference.tail import TailSums, tail_sums
 from dubio.numerics.precision import Array
@@ -29,7 +30,7 @@ class Tally:
     scale: float
     failed: np.ndarray  # (methods, tested values)
     accepted: np.ndarray  # (methods, tested values, levels)
-    histograms: np.ndarray  # (methods, bins) of the estimates
+    histograms: Any  # (methods, bins) of the estimates, dense or sparse
     widths: np.ndarray  # (methods, levels, the leading toys)
     tails: np.ndarray  # (fields of TailSums, thresholds)
     # For each method, tested value and status but CONVERGED: the count, and the first toys.
@@ -106,8 +107,8 @@ class Tally:
 
     def median_estimate(self, method: int) -> tuple[float, float]:
         """Return the median and its error. With heavy tails, an estimate may have no mean."""
-        occupied = np.flatnonzero(self.histograms[method])
-        counts = self.histograms[method, occupied]
+        row = csr_array(self.histograms[method : method + 1]).sorted_indices()
+        occupied, counts = row.indices, row.data
         if (count := int(counts.sum())) == 0:
             return math.nan, math.nan
         ranks = count / 2 + math.sqrt(count) / 2 * np.array([-1, 0, 1])

@@ -7,7 +7,7 @@ variate and in ε. There is no rejection loop, ε may be traced, and the draws a
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,16 @@ _TERMS_IN_EPSILON = 32
 _KNEE = 0.5  # about where ln ω turns from its left tail to its right one
 
 
+class RowKeys(NamedTuple):
+    """In place of a key, seed words (..., 2) that give each row of a batch its own variates."""
+
+    words: Array
+
+
 def key_words(key: Any) -> Array:
     """Return the two 32-bit words that seed every variate, from a JAX key or an integer."""
+    if isinstance(key, RowKeys):
+        return key.words
     try:
         if is_traced(key):
             return _key_words(key)
