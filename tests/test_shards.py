@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ SETTINGS = {
     "shard_toys": 20_000,
     "widths": 0,
 }
+FORMAT_1 = {"epsilon": 0.5, "toys": 200, "shard_toys": 100}
 SHARDS = 102
 SMALL = SETTINGS | {"toys": 50_000}
 ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
@@ -254,3 +256,15 @@ def test_a_row_for_each_toy_matches_the_totals_the_verbs_and_its_replay(tmp_path
 def test_bad_options_get_one_line(start, arguments, message):
     output, errors = start(*arguments).communicate()
     assert (output, errors.count("\n"), message in errors) == ("", 1, True)
+
+
+def test_a_folder_of_format_1_opens_and_extends(tmp_path):
+    """The stored folder must never be remade: it stands for those that users have."""
+    folder = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "copy")
+    found, table = dubio.open_study(folder), pd.read_parquet(folder)
+    assert (found.is_finished, found.damaged, found.results[0]["toys"]) == (True, [], 200)
+    assert found.results[0]["coverage"] == table[table.method == "wilks"].accepted.sum() / 200
+    assert found.replay(199).model.size == 3
+    files, longer = shards(folder), Study(**SETTINGS | FORMAT_1 | {"toys": 300})
+    assert run.run_study(longer, folder).results[0]["toys"] == 300
+    assert files.items() < shards(folder).items()
