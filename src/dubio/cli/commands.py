@@ -10,7 +10,7 @@ from dubio.report import text
 
 
 def combine(file: str, as_json: bool, **options: Any) -> None:
-    from dubio.cli.combine import report_of
+    from dubio.cli.combining import report_of
     from dubio.report.combination import combination_text
 
     console = Console(stderr=True)

@@ -9,7 +9,7 @@ import numpy as np
 from dubio.bayes.posterior import summarise
 from dubio.bayes.prior import Prior, normal_prior, prior
 from dubio.cli import cache
-from dubio.cli.combine import numbers_of
+from dubio.cli.combining import numbers_of
 from dubio.errors import InputError, Status
 from dubio.hierarchy.grids import model_over
 from dubio.hierarchy.scan import scan
