@@ -28,10 +28,10 @@ def scan(
     """Scan the posterior of FILE over the gamma law's shape k and rate λ, on the total errors."""
     from dubio.cli.commands import print_report
     from dubio.cli.scanning import report_of
-    from dubio.report.scan import require_picture, save_heat_maps, scan_text
+    from dubio.report.figures import require_picture
+    from dubio.report.scan import save_heat_maps, scan_text
 
-    if plot is not None:
-        require_picture(plot)
+    require_picture(plot, [file])
     report = report_of(file, shapes, rates, lower, upper, prior, cl)
     print_report(report, as_json, scan_text)
     if plot is not None:

@@ -14,8 +14,8 @@ from dubio.cli import cache
 from dubio.cli.commands import print_report
 from dubio.errors import InputError
 from dubio.model.independent import Independent, Model
+from dubio.report.figures import require_picture
 from dubio.report.study import replay_text, study_text
-from dubio.report.study_plot import require_plottable
 from dubio.report.text import plain
 from dubio.study.cluster import dask_runner
 from dubio.study.config import load_study
@@ -79,7 +79,7 @@ def replay(source: str, toy: int, point: int, as_json: bool) -> None:
 def _require_plot_outside(plot: str | None, folder: str | None) -> None:
     if plot and folder and Path(plot).resolve().parent == Path(folder).resolve():
         raise InputError(f"{plot}: pandas would read it as a shard; save it outside {folder}")
-    require_plottable(plot)
+    require_picture(plot)
 
 
 def _job(shard: str, out: str | None) -> tuple[int, int]:

@@ -1,18 +1,16 @@
 """A (k, λ) scan, for the terminal and as heat maps."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich.console import Group
 
-from dubio.errors import InputError
 from dubio.model.gamma import ErrorOnError
+from dubio.report.figures import literal, save, styled
 from dubio.report.rounding import common_exponent, to_precision, with_errors
 from dubio.report.text import plain, table
 
-_PICTURES = (".png", ".pdf", ".svg")
 _TITLES = {
     "dagostini": "D'Agostini's k = 1.29, λ = 0.589",
     "cowan": "k = λ = 1, that is ε = 0.5",
@@ -83,13 +81,6 @@ def _prior(report: dict[str, Any]) -> str:
     return text + "".join(f", μ {sign} {x:.15g}" for sign, x in sides if math.isfinite(x))
 
 
-def require_picture(path: str) -> None:
-    if Path(path).suffix.lower() not in _PICTURES:
-        raise InputError(f"--plot is {path!r}; end its name in {', '.join(_PICTURES)}")
-    if not Path(path).parent.is_dir():
-        raise InputError(f"--plot is {path!r}; its folder does not exist")
-
-
 def heat_map(axes: Any, shapes: Any, rates: Any, numbers: Any, **style: Any) -> Any:
     """Draw numbers of shape (shapes, rates) on matplotlib axes, with both authors' laws marked."""
 
@@ -112,10 +103,11 @@ def heat_map(axes: Any, shapes: Any, rates: Any, numbers: Any, **style: Any) -> 
     return mesh
 
 
+@styled()
 def save_heat_maps(report: dict[str, Any], path: str) -> None:
     from matplotlib.figure import Figure
 
-    unit = f" ({plain(report['unit']).plain})" * bool(report["unit"])
+    unit = f" ({literal(report['unit'])})" * bool(report["unit"])
     evidence = np.array(report["log_evidence"]) - np.nanmax(report["log_evidence"])
     panels: list[tuple[str, Any, dict[str, Any]]] = [
         ("Posterior mean" + unit, report["mean"], {}),
@@ -133,10 +125,7 @@ def save_heat_maps(report: dict[str, Any], path: str) -> None:
         bar = figure.colorbar(mesh, extend="min" if "vmin" in style else "neither")
         if not style:
             bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
-        axes.set_title(title, parse_math=False)
+        axes.set_title(title)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    figure.suptitle(plain(report["title"] or report["source"]).plain, parse_math=False, wrap=False)
-    try:
-        figure.savefig(path, dpi=150)
-    except OSError as problem:
-        raise InputError(f"cannot write {path}: {problem.strerror}") from None
+    figure.suptitle(literal(report["title"] or report["source"], 100))
+    save(figure, path)

@@ -2,30 +2,22 @@
 
 from collections import defaultdict
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dubio.errors import InputError
+from dubio.report.figures import require_picture, save, styled
 from dubio.report.study import AXIS_TITLES, Row, grid_axes, is_finished, setting_text
 
-_FORMATS = (".png", ".pdf", ".svg")
 _PANELS_ACROSS = 3
 
 
-def require_plottable(file: str | PathLike[str] | None) -> None:
-    """Refuse a file that cannot be saved, before a long run and not after it."""
-    if file is not None and Path(file).suffix.lower() not in _FORMATS:
-        raise InputError(f"{file}: give a plot a name that ends in {', '.join(_FORMATS)}")
-    if file is not None and not Path(file).parent.is_dir():
-        raise InputError(f"{file}: its folder does not exist")
-
-
+@styled()
 def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None) -> Any:
     from matplotlib.figure import Figure
 
-    require_plottable(file)
+    require_picture(file)
     settings, axes = report["settings"], grid_axes(report["settings"])
     panels = [
         (draw, [row for row in report[name] if row.get("cl") == cl])
@@ -43,10 +35,7 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
     title = f"N = {report['size']}, ensemble {settings['ensemble']}"
     figure.suptitle(title + ("" if is_finished(report) else ", unfinished"))
     if file is not None:
-        try:
-            figure.savefig(file, dpi=150)
-        except OSError as problem:
-            raise InputError(f"{file}: {problem.strerror}") from None
+        save(figure, file)
     return figure
 
 

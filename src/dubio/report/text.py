@@ -23,9 +23,14 @@ def as_json(report: Any) -> str:
     return json.dumps(finite(report), indent=2, allow_nan=False)
 
 
+def printable(text: str) -> str:
+    """Return text with its control characters spelt out."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+
+
 def plain(text: str) -> Text:
     """Return users' text so that neither markup nor a terminal code in it takes effect."""
-    return Text("".join(x if x.isprintable() else repr(x)[1:-1] for x in text))
+    return Text(printable(text))
 
 
 def table(titles: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
