@@ -5,7 +5,7 @@ from os import PathLike
 
 from dubio.errors import InputError
 from dubio.io.contents import DEFAULT_EPSILON, ERROR_KINDS, Contents, Quoted, Sides
-from dubio.io.files import read_text
+from dubio.io.files import MAX_FILE_BYTES, read_text
 from dubio.io.table import Row, Table, is_number, parse_table
 from dubio.model.independent import MAX_MEASUREMENTS
 
@@ -15,13 +15,15 @@ _NOTE_COLUMNS = ("reference", "note", "notes", "comment", "comments", "remark", 
 _SUMMARY_LABELS = ("total", "sum", "mean", "weighted mean", "average", "weighted average")
 
 
-def read_csv(source: str | PathLike[str]) -> Contents:
-    table = parse_table(read_text(source), str(source))
+def read_csv(
+    source: str | PathLike[str], max_rows: int = MAX_MEASUREMENTS, max_bytes: int = MAX_FILE_BYTES
+) -> Contents:
+    table = parse_table(read_text(source, max_bytes), str(source))
     error_columns = _error_columns(table)
     if not table.rows:
         raise InputError(f"{source}: no rows below the header; give at least one measurement")
-    if len(table.rows) > MAX_MEASUREMENTS:
-        raise InputError(f"{source}: {len(table.rows)} rows; the limit is {MAX_MEASUREMENTS}")
+    if len(table.rows) > max_rows:
+        raise InputError(f"{source}: {len(table.rows)} rows; the limit is {max_rows}")
     _refuse_summary_rows(table)
     _refuse_shifted_cells(table)
     numbers = table.numbers([name for name in _NUMBER_COLUMNS if name in table.columns])

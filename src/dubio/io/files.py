@@ -10,6 +10,7 @@ from bs4 import UnicodeDammit
 from dubio.errors import InputError
 
 EXAMPLE_PREFIX = "example:"
+PDG_PREFIX = "pdg:"
 MAX_FILE_BYTES = 2**21
 
 
@@ -24,15 +25,15 @@ def suffix(source: str | PathLike[str]) -> str:
     return Path(_located(source).name).suffix.lower()
 
 
-def read_text(source: str | PathLike[str]) -> str:
+def read_text(source: str | PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str:
     """Return the text of a file, or of the shipped example `example:NAME`."""
     try:
         with _located(source).open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            content = stream.read(max_bytes + 1)
     except OSError as problem:
         raise InputError(f"{source}: {problem.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{source}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    if len(content) > max_bytes:
+        raise InputError(f"{source}: larger than the limit of {max_bytes // 2**20} MiB")
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 

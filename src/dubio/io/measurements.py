@@ -13,7 +13,7 @@ from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
 from dubio.io.contents import Contents, groups_of, require_usable_errors
 from dubio.io.contents import Prediction as Prediction
 from dubio.io.csv_file import read_csv
-from dubio.io.files import suffix
+from dubio.io.files import PDG_PREFIX, suffix
 from dubio.io.toml_file import read_toml
 from dubio.model.checks import require_choice
 from dubio.model.independent import Model
@@ -59,7 +59,7 @@ def read_measurements(
 ) -> Measurements:
     if doubt is not None:
         require_choice("doubt", doubt, DOUBTS)
-    contents = read_toml(source) if suffix(source) == ".toml" else read_csv(source)
+    contents = read_contents(source)
     require_usable_errors(contents)
     try:
         doubt = _what_is_doubted(contents, doubt)
@@ -80,6 +80,14 @@ def read_measurements(
         groups=groups_of(contents.rows),
         predictions=[_with_epsilon(prediction, epsilon) for prediction in contents.predictions],
     )
+
+
+def read_contents(source: str | PathLike[str]) -> Contents:
+    if isinstance(source, str) and source.startswith(PDG_PREFIX):
+        from dubio.io.pdg_database import read_pdg
+
+        return read_pdg(source)
+    return read_toml(source) if suffix(source) == ".toml" else read_csv(source)
 
 
 def _what_is_doubted(contents: Contents, wanted: str | None) -> str:
