@@ -22,8 +22,9 @@ from dubio.toys.variates import MAX_EPSILON, key_words
 ENERGIES = (0.3, 0.6, 0.86, 1.0, 1.5, 3.0, 5.0, 8.0, 11.0, 13.0, 15.0)
 CHAINS = 24
 _DRAWS = (1000, 2000, 4000, 8000)  # for each chain, tried in turn
-_FEWEST_DRAWS, _MOST_DRAWS = 20, 20_000
-_MOST_ENERGIES = 200
+_FEWEST_DRAWS, _MOST_DRAWS = 20, 10_000
+MAX_ENERGIES = 100
+_NO_DOUBT = 1e-10  # a smaller ε moves the errors by little more than their rounding
 
 
 def sample(
@@ -45,9 +46,8 @@ def sample(
         fluxes          by source, each uncertain flux over its prediction
         error_ratios    by doubted error, the true one over the quoted one
     """
-    if not isinstance(epsilon, int | float | np.number) or not 0 <= epsilon <= MAX_EPSILON:
-        raise InputError(f"epsilon is {epsilon!r}; give one number from 0 to {MAX_EPSILON:g}")
-    model = error_model(inputs, ErrorOnError.from_epsilon(epsilon))
+    require_epsilon(epsilon)
+    model = error_model(inputs, ErrorOnError.from_epsilon(epsilon) if epsilon > _NO_DOUBT else None)
     likelihood = likelihood_of(inputs, conversion, model)
     shapes = np.asarray(evaluate(finite_shape, likelihood.system.rows.doubt[:, 0]))
     is_uncertain = inputs.flux_factor.any(1)
@@ -71,6 +71,11 @@ def sample_prior(key: Any, *, energies: Any = ENERGIES, draws: int | None = None
     """Do as `sample` with no data, to show how much of a band the series and its bound make."""
     run = _run(key, _flat, None, np.zeros(0), lambda found, _: found.position[:, :0])
     return _collected(run, energies, draws, {})
+
+
+def require_epsilon(epsilon: Any, name: str = "epsilon") -> None:
+    if not isinstance(epsilon, int | float | np.number) or not 0 <= epsilon <= MAX_EPSILON:
+        raise InputError(f"{name} is {epsilon!r}; give one number from 0 to {MAX_EPSILON:g}")
 
 
 def _flat(_: None, position: Array) -> Point:
@@ -106,8 +111,8 @@ def _collected(
     names: dict[str, list[str]],
 ) -> Samples:
     terms = series.basis(series.checked_energies(energies).reshape(-1))
-    if len(terms) > _MOST_ENERGIES:
-        raise InputError(f"there are {len(terms)} energies; the limit is {_MOST_ENERGIES}")
+    if len(terms) > MAX_ENERGIES:
+        raise InputError(f"there are {len(terms)} energies; the limit is {MAX_ENERGIES}")
     if draws is not None and not (
         isinstance(draws, int | np.integer) and _FEWEST_DRAWS <= draws <= _MOST_DRAWS
     ):
@@ -135,4 +140,4 @@ def _collected(
         samples = assembled(Chains(numbers, watched, is_divergent, np.int32(status)), shaped)
         if samples.status not in (Status.IMPRECISE, Status.STEP_LIMIT):
             break
-    return dataclasses.replace(samples, log_density=deliver(log_density.T))
+    return dataclasses.replace(samples, log_density=deliver(log_density))
