@@ -69,7 +69,7 @@ def pdg_average(
     """Return the average of the Review of Particle Physics. Both errors are given as positive.
 
     A measurement's working error runs linearly from its lower to its upper error as the mean moves
-    across its error bar. The scale factor uses only working errors below 3√N times the mean's.
+    across its error bar. The scale factor uses only working errors up to 3√N times the mean's.
     """
     lower_errors = upper_errors if lower_errors is None else lower_errors
     return _over_rows(
@@ -180,7 +180,8 @@ def _pdg_average(values: Array, mask: Array, upper: Array, lower: Array) -> PDGA
     mean = implicit_root(_imbalance, root, data)
     working = _working_errors(mean, values, upper, lower)
     cut = 3 * jnp.sqrt(mask.sum(-1).astype(float)) * _mean_and_error(values, working, mask)[1]
-    is_kept = mask & (working < cut[:, None])
+    # Rounded inputs can lie exactly on the cut. The PDG keeps those, so rounding must not decide.
+    is_kept = mask & (working <= cut[:, None] * (1 + 64 * float(jnp.finfo(cut.dtype).eps)))
     _, scale = _chi_squared_and_scale(values, working, is_kept, mean)
     errors = (scale * unit * _mean_and_error(values, side, mask)[1] for side in (upper, lower))
     return PDGAverage(*_finished(status, mean * unit, *errors, scale, is_kept.sum(-1)))
