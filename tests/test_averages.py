@@ -40,3 +40,11 @@ def test_a_ragged_batch_with_a_bad_row():
     assert average.mean == pytest.approx([2, 3, np.nan], nan_ok=True)
     assert average.scale_factor[:2] == pytest.approx(np.sqrt([2, 7]))
     assert average.status[2] == dubio.Status.INVALID_INPUT
+
+
+def test_an_error_exactly_on_the_cut_is_kept_in_any_unit():
+    """With N = 2 the cut lies at √17 times the smaller error. The PDG's S041Q89 is such a case."""
+    units = np.geomspace(1e-6, 1e6, 200)[:, None]
+    average = dubio.pdg_average(units * [0, 6], units * [1, np.sqrt(17)])
+    assert (average.within_cut == 2).all()
+    assert average.scale_factor == pytest.approx(np.sqrt(2))

@@ -1,5 +1,6 @@
 """Thousands of separate averages, of any sizes, from a handful of compiled programs."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ MAX_GROUP_SIZE = MAX_CALIBRATED_SIZE
 _FITTED_TOGETHER = {8: 1024, 40: 128, 150: 1, MAX_GROUP_SIZE: 1}
 _AVERAGED_TOGETHER = {40: 4096, MAX_GROUP_SIZE: 256}
 _CALIBRATED_ALONE = dict.fromkeys((10, 20, 40, 80, 200, MAX_GROUP_SIZE), 1)
+_TILT = 1e-8  # of the errors; maxima that it reorders are equally high
+_DISTINCT = 0.05  # of the least error
 
 Columns = dict[str, np.ndarray]  # one entry for each group
 
@@ -52,10 +55,16 @@ class _Batch(NamedTuple):
 
     upper: Independent
     lower: Independent
-    is_asymmetric: bool
+    is_asymmetric: np.ndarray
 
     def model(self) -> Independent:
-        return at_fitted_errors(self.upper, self.lower) if self.is_asymmetric else self.upper
+        if not self.is_asymmetric.any():
+            return self.upper
+        with np.errstate(over="ignore"):  # it ends in that group's status
+            fitted = at_fitted_errors(self.upper, self.lower)
+        return jax.tree.map(
+            lambda *x: np.where(self.is_asymmetric[:, None], *x), fitted, self.upper
+        )
 
 
 def average_all(groups: Groups, cl: float) -> dict[str, Columns]:
@@ -92,7 +101,7 @@ def _submit(
 
     def run(members: np.ndarray, size: int) -> Any:
         sides = _padded(groups, starts[members], groups.sizes[members], size)
-        return jax.device_get(job(_Batch(*sides, is_asymmetric[members].any())))
+        return jax.device_get(job(_Batch(*sides, is_asymmetric[members])))
 
     # Asymmetric errors take many fits, so such groups go together, and first.
     chosen = chosen[np.argsort(~is_asymmetric[chosen], kind="stable")]
@@ -147,9 +156,18 @@ def _doubted(batch: _Batch, cl: float) -> dict[str, Columns]:
         status[is_fitted] = found.status
     posterior = dict(zip(("value", "lower", "upper", "mean", "std"), numbers, strict=True))
     return {
-        "cowan": {"value": best.mu, "status": best.status},
+        "cowan": {"value": best.mu, "tied_value": _tied_fit(model, best.mu), "status": best.status},
         "bayesian": posterior | {"status": status},
     }
+
+
+def _tied_fit(model: Independent, best: np.ndarray) -> np.ndarray:
+    """Return another maximum that is as high, else NaN. Two equal errors far apart give one."""
+    with np.errstate(all="ignore"):  # failed rows, and lone measurements
+        distances = np.abs(model.values - best[:, None])
+        factors = 1 - _TILT * np.nan_to_num(distances / distances.max(1, keepdims=True))
+        other = np.asarray(fit(dataclasses.replace(model, errors=model.errors * factors)).mu)
+        return np.where(np.abs(other - best) > _DISTINCT * model.total_errors.min(1), other, np.nan)
 
 
 def _usual(batch: _Batch, cl: float) -> dict[str, Columns]:

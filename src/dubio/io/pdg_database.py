@@ -157,7 +157,7 @@ def _title(database: sqlite3.Connection, item: sqlite3.Row) -> str:
     title = " ".join(item["description"].split())
     headings = database.execute(_HEADINGS, (item["parent_id"],)).fetchall()
     for (heading,) in headings:
-        if headings[-1][0] not in title:  # the particle
+        if headings[-1][0] not in title and "-->" not in title:  # it names no particle yet
             title = f"{' '.join(heading.split())}: {title}"
     return title
 

@@ -101,9 +101,12 @@ def _cells(row: Result) -> dict[str, str]:
     def number(value: float, style: str) -> str:
         return format(value, style) if math.isfinite(value) else "-"
 
-    is_fitted = math.isfinite(best["value"]) and math.isfinite(error)
-    fitted = to_precision(best["value"], error / 4, exponent) if is_fitted else "-"
+    def point(value: float) -> str:
+        return to_precision(value, error / 4, exponent) if math.isfinite(value + error) else "-"
+
     notes = list(_statuses(row))
+    if math.isfinite(best["tied_value"]):
+        notes.append(f"{point(best['tied_value'])} fits as well")
     notes += [f"{best['piece_count']:g} pieces"] if best.get("piece_count", 0) > 1 else []
     notes += ["not as stored"] if "stored" in row and not row["stored"]["is_reproduced"] else []
     return {
@@ -112,7 +115,7 @@ def _cells(row: Result) -> dict[str, str]:
         "Change": number(row["change"], ".2f"),
         "PDG": result(usual),
         "S": number(usual["scale_factor"], ".2f"),
-        "Best fit": "" if "lower" in best else fitted,
+        "Best fit": "" if "lower" in best else point(best["value"]),
         "Cowan, calibrated": result(best) if "lower" in best else "",
         "Bayesian": result(posterior),
         "Unit": f"{power_of_ten(exponent) if exponent else ''} {row.get('unit', '')}".strip(),

@@ -153,6 +153,7 @@ def _changes(methods: dict[str, Columns]) -> Columns:
     with np.errstate(all="ignore"):  # failed rows
         moves = [(best["value"] - usual["value"]) / error]
         moves += [(posterior[end] - usual[end]) / error for end in ("lower", "upper")]
+        moves += [np.nan_to_num((best["tied_value"] - usual["value"]) / error)]
         ratio = (posterior["upper"] - posterior["lower"]) / (usual["upper"] - usual["lower"])
     return {"change": np.abs(moves).max(0), "shift": moves[0], "width_ratio": ratio}
 
