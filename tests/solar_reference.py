@@ -13,23 +13,36 @@ def terms(energies):
     return np.hstack([fast, np.cos(np.arange(4) * np.pi * energies / 15)])
 
 
-def log_posterior(inputs, conversion, epsilon):
-    """Return the density of rows of 12 coefficients, then ln τ of the fluxes and of each error."""
-    rates, errors = response(inputs, conversion), inputs.systematics.values()
-    matrices = np.array([np.outer(x, x) if kind == "full" else np.diag(x**2) for x, kind in errors])
+class Reference:
+    """Each row of `points` has 12 coefficients, then ln τ of the fluxes and of each error."""
 
-    def density(points):
-        log_scales = points[:, 12:] if epsilon else np.zeros((len(points), 1 + len(matrices)))
+    def __init__(self, inputs, conversion, epsilon):
+        self.inputs, self.epsilon, self.rates = inputs, epsilon, response(inputs, conversion)
+        errors = inputs.systematics.values()
+        self.matrices = [np.outer(x, x) if kind == "full" else np.diag(x**2) for x, kind in errors]
+
+    def parts(self, points):
+        """Return the residuals, their slopes by the fluxes' normals, and the data's covariance."""
+        inputs, rates, scales = self.inputs, self.rates, np.exp(points[:, 12:])
         by_source = np.tensordot(points[:, :12], rates[..., :12], (1, 2)) + rates[..., 12]
-        shifts, scales = by_source @ inputs.flux_factor, np.exp(log_scales)
-        covariance = np.diag(inputs.stat**2) + np.tensordot(scales[:, 1:], matrices, 1)
-        covariance += scales[:, :1, None] * shifts @ shifts.swapaxes(1, 2)
-        residuals = inputs.values - by_source.sum(2)
-        squares = (residuals * np.linalg.solve(covariance, residuals[..., None])[..., 0]).sum(1)
-        prior = -(log_scales + 1 / scales).sum(1) / (4 * epsilon**2) if epsilon else 0.0
+        slopes = by_source @ inputs.flux_factor * np.sqrt(scales[:, :1, None])
+        covariance = np.diag(inputs.stat**2) + np.tensordot(scales[:, 1:], self.matrices, 1)
+        return (inputs.values - by_source.sum(2))[..., None], slopes, covariance
+
+    def log_density(self, points):
+        residuals, slopes, covariance = self.parts(points)
+        covariance += slopes @ slopes.mT
+        squares = (residuals * np.linalg.solve(covariance, residuals)).sum((1, 2))
+        prior = -(points[:, 12:] + np.exp(-points[:, 12:])).sum(1) / (4 * self.epsilon**2)
         return prior - (squares + np.linalg.slogdet(covariance)[1]) / 2
 
-    return density
+    def fluxes(self, points, rng):
+        residuals, slopes, covariance = self.parts(points)
+        weighted = np.linalg.solve(covariance, slopes).mT
+        spread = np.linalg.inv(np.eye(8) + weighted @ slopes)
+        noise = np.linalg.cholesky(spread) @ rng.normal(size=(len(points), 8, 1))
+        normals = (spread @ weighted @ residuals + noise)[..., 0] * np.exp(points[:, 12:13] / 2)
+        return 1 + normals @ self.inputs.flux_factor.T
 
 
 def random_walk(density, size, steps, chains=128):

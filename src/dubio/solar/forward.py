@@ -49,7 +49,7 @@ def predict(
 
 
 def response(inputs: Inputs, conversion: str) -> np.ndarray:
-    """Return (N, J, 13): each source's part of each measurement, for each term and then at p = 0."""
+    """Return (N, J, 13): each source's part of each rate, for each term and then at p = 0."""
     require_choice("conversion", conversion, CONVERSIONS)
     captures, bins, expected = [], [], np.zeros(len(inputs.recoil.low))
     for flux, (energies, shares, _) in inputs.sources.values():

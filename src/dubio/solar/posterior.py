@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +24,18 @@ CHAINS = 24
 _DRAWS = (1000, 2000, 4000, 8000)  # for each chain, tried in turn
 _FEWEST_DRAWS, _MOST_DRAWS = 20, 10_000
 MAX_ENERGIES = 100
+_HOPELESS = 1.3  # an R-hat that longer chains would not mend
+_LEAST_PHYSICAL = 0.2  # the share of the draws with no negative flux
 _NO_DOUBT = 1e-10  # a smaller ε moves the errors by little more than their rounding
+
+
+class _Window(NamedTuple):
+    """Each array has shape (draws, ..., chains)."""
+
+    numbers: np.ndarray  # the coefficients, then the fluxes and the error ratios
+    log_density: np.ndarray
+    is_divergent: np.ndarray
+    has_negative_flux: np.ndarray
 
 
 def sample(
@@ -88,8 +99,8 @@ def _run(
     data: Any,
     scale_variances: np.ndarray,
     others: Callable[[Point, np.random.Generator], np.ndarray],
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield windows of the coefficients and the `others`, of the density, and of divergences."""
+) -> Iterator[_Window]:
+    """Run the chains. `others` gives the fluxes and error ratios that go with their points."""
     rng, rows = np.random.default_rng(key_words(key)), series.walls()
     covariance = np.diag(np.pad(scale_variances, (series.TERMS, 0)))
     covariance[: series.TERMS, : series.TERMS] = np.linalg.inv(rows.T @ rows)
@@ -100,12 +111,13 @@ def _run(
     coefficients += series.ALWAYS_ONE[:, None] * np.linspace(0.25, 0.75, CHAINS)
     walls = Walls(rows, series.MARGIN, 1 - series.MARGIN)
     for found, is_divergent in windows(density, data, walls, starts, covariance, WARMUP, rng):
-        numbers = np.concatenate([found.position[:, : series.TERMS], others(found, rng)], 1)
-        yield numbers, found.log_density, is_divergent
+        ratios = others(found, rng)
+        numbers = np.concatenate([found.position[:, : series.TERMS], ratios], 1)
+        yield _Window(numbers, found.log_density, is_divergent, (ratios < 0).any(1))
 
 
 def _collected(
-    run: Iterator[tuple[np.ndarray, ...]],
+    run: Iterator[_Window],
     energies: Any,
     draws: int | None,
     names: dict[str, list[str]],
@@ -126,18 +138,33 @@ def _collected(
         named = {kind: {name: next(columns) for name in own} for kind, own in names.items()}
         return {"survival": survival, "coefficients": coefficients, **named}
 
-    made: list[tuple[np.ndarray, ...]] = []
+    made = [next(run)]
     for count in _DRAWS if draws is None else (draws,):
-        while len(made) * WINDOW < count:
-            made.append(next(run))
-        numbers, log_density, is_divergent = (
-            np.moveaxis(np.concatenate(x)[:count], 0, -1) for x in zip(*made, strict=True)
-        )
+        numbers, log_density, is_divergent = _physical(run, made, count)
         numbers = np.concatenate([np.tensordot(terms, numbers[: series.TERMS], 1), numbers])
         status = Status.CONVERGED if np.isfinite(log_density).all() else Status.NOT_FINITE
         # The prior's density is constant and has no R-hat, so a coefficient stands in for it.
         watched = log_density if log_density.any() else numbers[-1]
         samples = assembled(Chains(numbers, watched, is_divergent, np.int32(status)), shaped)
-        if samples.status not in (Status.IMPRECISE, Status.STEP_LIMIT):
+        is_hopeless = np.max(samples.r_hat["coefficients"]) > _HOPELESS
+        if is_hopeless or samples.status not in (Status.IMPRECISE, Status.STEP_LIMIT):
             break
     return dataclasses.replace(samples, log_density=deliver(log_density))
+
+
+def _physical(run: Iterator[_Window], made: list[_Window], count: int) -> list[np.ndarray]:
+    """Extend `made`, and return the first draws (..., chains, count) with no negative flux.
+
+    Dropping the others cuts the prior at zero exactly. Only wide or doubted errors reach that far.
+    """
+    kept = sum(np.sum(~x.has_negative_flux, 0) for x in made)
+    while np.min(kept) < count:
+        if len(made) * WINDOW * _LEAST_PHYSICAL > count + 8 * WINDOW:
+            raise InputError(
+                "most draws have a negative flux; check the measurements and the flux errors"
+            )
+        made.append(next(run))
+        kept += np.sum(~made[-1].has_negative_flux, 0)
+    *arrays, is_dropped = (np.moveaxis(np.concatenate(x), 0, -1) for x in zip(*made, strict=True))
+    chosen = np.argsort(is_dropped, kind="stable")[:, :count]
+    return [x[..., np.arange(CHAINS)[:, None], chosen] for x in arrays]

@@ -105,7 +105,7 @@ def _cross_section(
         )
     if knots[0] < threshold or (knots[0] == threshold and joint is not None):
         raise InputError(
-            f"{path}: the table begins at {knots[0]:g} MeV; begin above the threshold, {threshold:g}"
+            f"{path}: the table begins at {knots[0]:g} MeV; begin above {threshold:g} MeV"
         )
     return functools.partial(
         physics.capture,

@@ -18,8 +18,6 @@ _BAND_ENERGIES = np.geomspace(0.1, SLOW_RANGE, 240)
 _DENSITY_EDGES = np.linspace(0, 1, 51)
 _MOST_BAND_DRAWS = 48_000
 _LARGEST_PULL = 4.0
-_MOST_NEGATIVE = 0.01  # the share of a flux's draws below zero
-_LEAST_SHARE = 0.05  # of an experiment's rate, for a flux to matter
 
 
 def summary_of(
@@ -30,7 +28,6 @@ def summary_of(
         experiment: {name: x.total for name, x in sources.items()}
         for experiment, sources in sensitivity(inputs).items()
     }
-    important = [x for x in inputs.sources if max(y[x] for y in shares.values()) > _LEAST_SHARE]
     errors = error_model(inputs, None).total_errors[: len(inputs.values)]
     results, notes = {}, list(inputs.notes)
     for case, found in samples.items():
@@ -40,7 +37,7 @@ def summary_of(
             notes.append(f"The {case} chains fell short of their targets; raise the draws.")
         if case != PRIOR:
             result |= _of_the_fit(inputs, case, found.mu, cl)
-            notes += _warnings(inputs, case, result, errors, important)
+            notes += _warnings(inputs, case, result, errors)
     columns = inputs.values.tolist(), errors.tolist(), np.asarray(predict(inputs)).tolist()
     return {
         "title": inputs.title,
@@ -93,10 +90,7 @@ def _of_the_fit(inputs: Inputs, case: str, mu: dict[str, Any], cl: float) -> dic
     rates = predict(inputs, _thinned(mu["coefficients"]), conversion=case, fluxes=ratios)
     doubted = [source.name for source in error_model(inputs, None).sources]
     return {
-        "fluxes": {
-            name: _central(x, cl) | {"negative": float(np.mean(x < 0))}
-            for name, x in fluxes.items()
-        },
+        "fluxes": {name: _central(x, cl) for name, x in fluxes.items()},
         "error_ratios": {
             name: _central(mu["error_ratios"][name], cl) for name in doubted if mu["error_ratios"]
         },
@@ -104,10 +98,8 @@ def _of_the_fit(inputs: Inputs, case: str, mu: dict[str, Any], cl: float) -> dic
     }
 
 
-def _warnings(
-    inputs: Inputs, case: str, result: dict[str, Any], errors: np.ndarray, important: list[str]
-) -> list[str]:
-    """Name the measurement or flux that is farthest from the fit, and any unphysical flux."""
+def _warnings(inputs: Inputs, case: str, result: dict[str, Any], errors: np.ndarray) -> list[str]:
+    """Name the measurement or flux that is farthest from the fit, if it is far."""
     fluxes, flux_errors = result["fluxes"], np.linalg.norm(inputs.flux_factor, axis=1)
     pulls = np.abs(inputs.values - result["predicted"]["value"]) / errors
     count, detector = len(inputs.targets), inputs.recoil.name
@@ -119,12 +111,5 @@ def _warnings(
     ]
     pull, name = max(distances)
     meaning = "ε allows that" if result["error_ratios"] else "check the inputs and their units"
-    notes = [
-        f"With {case} conversion, {name} lies {pull:.1f} quoted errors from the fit; {meaning}."
-    ] * bool(pull > _LARGEST_PULL)
-    return notes + [
-        f"With {case} conversion, the {x} flux is negative in {fluxes[x]['negative']:.0%} of the "
-        "draws, as its prior has no bound."
-        for x in important
-        if fluxes[x]["negative"] > _MOST_NEGATIVE
-    ]
+    note = f"With {case} conversion, {name} lies {pull:.1f} quoted errors from the fit; {meaning}."
+    return [note] if pull > _LARGEST_PULL else []

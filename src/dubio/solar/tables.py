@@ -15,6 +15,7 @@ from dubio.solar.physics import MAX_ENERGY
 PERCENT = "_percent"
 MAX_RATES, MAX_BINS, MAX_SYSTEMATICS, MAX_POINTS = 12, 48, 12, 10_000
 _REMARKS = ("note", "notes", "comment", "reference")
+_LARGEST_RATIO = 3.0  # far above it are percentages or counts
 _RANGE = 1e30  # far from overflow, even when squared and multiplied
 
 
@@ -79,6 +80,8 @@ def read_bins(path: Path) -> Columns:
         is_apart[above] = low[above] >= high[below]
     found.require("low", is_apart, "this bin overlaps another")
     found.require("stat", found["stat"] > 0, "give a positive error")
+    is_ratio = np.abs(found["value"]) < _LARGEST_RATIO + 5 * found["stat"]
+    found.require("value", is_ratio, "give the ratio to the solar model's rate, such as 0.45")
     return found
 
 
@@ -93,7 +96,7 @@ def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = Fa
         raise InputError(f'{table.header_place}: unknown column "{unknown[0]:.40}"; {expected}')
     if len(percents) > MAX_SYSTEMATICS:
         raise InputError(
-            f"{table.header_place}: {len(percents)} systematic errors; the limit is {MAX_SYSTEMATICS}"
+            f"{table.header_place}: {len(percents)} systematics; the limit is {MAX_SYSTEMATICS}"
         )
     if not 1 <= len(table.rows) <= most_rows:
         raise InputError(f"{path}: {len(table.rows)} rows; give 1 to {most_rows:,}")
