@@ -1,0 +1,104 @@
+"""Toy counting experiments in Cowan's ensemble, and the p-value of a signal that they give."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+from scipy import special
+
+from dubio.counting.distribution import poisson_quantile
+from dubio.counting.model import Data
+from dubio.counting.profile import BLOCK, profiled
+from dubio.numerics.batching import each_row, over_batch
+from dubio.numerics.elementary import computed_once
+from dubio.numerics.precision import Array
+from dubio.toys.variates import draw
+
+_STEPS = 12  # of a fit; the data get as many as the toys, so the two are ranked alike
+_BLOCKS_AT_ONCE = 2048
+_SIGMAS = 4.0  # how many standard errors settle that a p-value is above or below its level
+# Small errors smear q a little among the toys that repeat the observed count. Were half of those
+# ranked below the data, the test would be a mid-p one, which under-covers. Within this, they tie.
+_TIE = 1.0
+_UNLUCKY = 0.16  # the probability of an error that is quoted as small as the inflated truth implies
+
+
+class Test(NamedTuple):
+    """What each row's p-value is compared with, and how its toys are drawn."""
+
+    tail: Array  # 1 − cl
+    most: Array  # toys
+    words: Array  # (rows, 2)
+    is_upper: bool
+
+
+def simulated(truth: Data, signal: Array, words: Array, blocks: Array) -> Data:
+    """Return these numbered blocks of toys, flat. The truth holds the true values and errors."""
+    rows = truth.values, truth.errors, truth.epsilon, signal, words, blocks.astype(np.uint32)
+    rows = jax.tree.map(lambda x: x.repeat(2, 0), rows) if len(signal) == 1 else rows
+    drawn = np.asarray(over_batch(_simulated, rows[3].shape, rows, block=8))[: len(signal)]
+    drawn = drawn.reshape(-1, 7)
+    return Data(drawn[:, 0], drawn[:, 1:4], drawn[:, 4:], truth.epsilon.repeat(BLOCK, 0))
+
+
+@each_row
+def _simulated(
+    values: Array, errors: Array, epsilon: Array, signal: Array, words: Array, block: Array
+) -> Array:
+    indices = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.uint32)
+    normal, log_omega = computed_once(draw(words, indices, 4, jnp.append(epsilon, 0.0)))
+    mean = jnp.full(BLOCK, signal * values[1] * values[2] + values[0])
+    counts = poisson_quantile(mean, normal[3], computed_once(ndtr(-normal[3])))
+    measured = values[:, None] + errors[:, None] * normal[:3]
+    quoted = errors[:, None] * jnp.exp(log_omega[:3] / 2)
+    return jnp.concatenate([counts[None], measured, quoted]).T
+
+
+def p_values(data: Data, signal: Array, test: Test) -> np.ndarray:
+    """Return each row's p-value, only as precisely as its comparison with the tail needs.
+
+    The toys have the nuisance parameters as refitted at the signal. True errors are poorly known
+    where they are doubted, so the p-value is the largest of those from their estimates, and from
+    each doubted error inflated in turn.
+    """
+    roots, nuisances = profiled(data, signal, _STEPS)
+    doubt = 2 * data.epsilon**2
+    variances = (data.errors**2 + doubt * (nuisances - data.values) ** 2) / (1 + doubt)
+    shape = 0.25 / np.maximum(data.epsilon, 1e-4) ** 2
+    inflation = shape / special.gammaincinv(shape, _UNLUCKY)
+    largest = np.zeros(len(signal))
+    for inflated in (3, 0, 1, 2):
+        is_inflated = np.arange(3) == inflated
+        is_open = (largest <= test.tail) & ((inflated == 3) | (doubt * is_inflated).any(1))
+        errors = np.sqrt(variances * np.where(is_inflated, inflation, 1.0))
+        truth = data._replace(values=nuisances, errors=errors)
+        largest = np.maximum(largest, _sequential(truth, signal, roots, test, is_open))
+    return largest
+
+
+def _sequential(truth: Data, signal: Array, roots: Array, test: Test, is_open: Array) -> np.ndarray:
+    """Double the toys of the open rows, until each is settled or has had its most."""
+
+    def ratios(roots: Array) -> Array:
+        return roots * (np.abs(roots) if test.is_upper else roots)
+
+    beyond, toys, done = np.zeros(len(signal)), np.zeros(len(signal)), 0
+    while is_open.any():
+        wanted = max(2 * done, 1)
+        rows, blocks = np.nonzero(
+            is_open[:, None] & (BLOCK * np.arange(done, wanted) < test.most[:, None])
+        )
+        for start in range(0, len(rows), _BLOCKS_AT_ONCE):
+            part, numbers = (x[start : start + _BLOCKS_AT_ONCE] for x in (rows, done + blocks))
+            drawn = simulated(truth.taken(part), signal[part], test.words[part], numbers)
+            found = profiled(drawn, signal[part].repeat(BLOCK), _STEPS).roots.reshape(-1, BLOCK)
+            is_tied = drawn.observed.reshape(-1, BLOCK) == truth.observed[part, None]
+            least = ratios(roots[part, None]) - np.where(is_tied, _TIE, 1e-9)
+            np.add.at(beyond, part, np.sum(ratios(found) >= least, 1))
+            np.add.at(toys, part, BLOCK)
+        done, expected = wanted, toys * test.tail
+        is_close = np.abs(beyond - expected) < _SIGMAS * np.sqrt(expected * (1 - test.tail)) + 2
+        is_open = is_open & is_close & (toys < test.most)
+    return beyond / np.maximum(toys, 1)
