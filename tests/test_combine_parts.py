@@ -5,7 +5,7 @@ import pytest
 from rich.console import Console
 
 import dubio
-from dubio.cli import combine
+from dubio.combining import comparisons
 from dubio.fitting import asymmetric
 from dubio.io.measurements import read_measurements
 from dubio.report.text import table
@@ -14,7 +14,7 @@ from dubio.report.text import table
 @pytest.mark.parametrize(("name", "count"), [("muon-g-2", 2), ("neutron-lifetime", 3), ("s8", 1)])
 def test_each_pair_of_groups_and_each_prediction_gets_a_model(name, count):
     data = read_measurements(f"example:{name}")
-    pairs, (apart,), _ = combine._comparisons(data, data.upper)
+    pairs, (apart,), _ = comparisons.comparisons(data, data.upper)
     assert (len(pairs), apart.batch_shape, apart.parameter_shape) == (count, (count,), (2,))
     assert np.all(apart.is_valid)
     if data.predictions:
@@ -24,11 +24,11 @@ def test_each_pair_of_groups_and_each_prediction_gets_a_model(name, count):
 
 def test_a_scan_over_a_correlation_says_what_it_changes_and_refuses_the_impossible():
     data = read_measurements("example:w-mass")
-    points, (note,) = combine._correlation_scan(data, "syst=0,1")
+    points, (note,) = comparisons.correlation_scan(data, "syst", [0, 1])
     assert [varied.upper.sources[1].rank.item() for _, varied in points] == [9, 1]
     assert "one scale for all" in note
     with pytest.raises(dubio.InputError, match=r"at -0\.2: .* from -0\.125 to 1"):
-        combine._correlation_scan(data, "syst=0,-0.2")
+        comparisons.correlation_scan(data, "syst", [0, -0.2])
 
 
 def test_asymmetric_totals_keep_what_the_measurements_share(tmp_path):

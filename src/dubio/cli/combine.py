@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from dubio.cli.options import AsJson
+from dubio.cli.options import AsJson, PlotFile, Source
 
 
 def combine(
-    file: Annotated[str, typer.Argument(help="A CSV or TOML file, or example:NAME.")],
+    file: Source,
     epsilon: Annotated[
         float | None, typer.Option(help="The error on each error. [default: the file's, else 0.5]")
     ] = None,
@@ -35,11 +35,39 @@ def combine(
             help="Add the hierarchical methods: ε learnt from the data, and an added variance.",
         ),
     ] = False,
+    plot: PlotFile = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND,...",
+            help="What to plot: measurements, likelihood, posterior, epsilon, correlation, impacts "
+            "or pulls. [default: measurements]",
+        ),
+    ] = None,
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.html", help="Save one page with the input, results and plots."),
+    ] = None,
+    csv: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Save the results, with every digit.")
+    ] = None,
+    latex: Annotated[
+        str | None, typer.Option(metavar="FILE.tex", help="Save the tables for a paper.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Combine the measurements in FILE, by every method."""
-    from dubio.cli import commands
+    from dubio.cli import combining
 
-    scans = {"epsilons": scan_epsilon, "correlations": scan_correlation}
     settings = {"epsilon": epsilon, "cl": cl, "doubt": doubt, "seed": seed, "toys": toys}
-    commands.combine(file, as_json, hierarchical=hierarchical, **settings, **scans)
+    outputs = {"plot": plot, "report": report, "csv": csv, "latex": latex}
+    combining.combine(
+        file,
+        as_json,
+        outputs,
+        kind,
+        scan_epsilon,
+        scan_correlation,
+        hierarchical=hierarchical,
+        **settings,
+    )

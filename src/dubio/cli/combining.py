@@ -1,95 +1,62 @@
-"""From a file and options to the report of `dubio combine`."""
+"""From the options of `dubio combine` to its text and files."""
 
-import dataclasses
-import itertools
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import numpy as np
+from rich.console import Console
 
 from dubio.cli import cache
+from dubio.cli.commands import print_report
+from dubio.combining.verb import MAX_SCAN_POINTS, Settings, combination_of
 from dubio.errors import InputError
-from dubio.inference import combination
-from dubio.io.measurements import Measurements, read_measurements
-from dubio.model.checks import require_choice
-from dubio.model.correlated import MAX_CORRELATED, Correlated
-from dubio.model.gamma import ErrorOnError
-from dubio.model.independent import Independent, Model, as_correlated
-from dubio.model.variations import separated, with_correlation, with_measurement
+from dubio.report.combination import combination_text
+from dubio.report.figures import PICTURES
+from dubio.report.outputs import files_behind, require_output
 
-MAX_COMPARED_GROUPS = 6
-MAX_SCAN_POINTS = 50
+_PLOTTED_EPSILONS = "0,0.1,0.2,0.3,0.5,0.7,1"
+_ENDINGS = {"plot": PICTURES, "report": (".html", ".htm"), "csv": (".csv",), "latex": (".tex",)}
 
 
-def report_of(
+def combine(
     file: str,
-    epsilon: float | None,
-    cl: float,
-    doubt: str | None,
-    seed: int,
-    toys: int | None,
+    as_json: bool,
+    outputs: dict[str, str | None],
+    kind: str | None,
     epsilons: str | None,
     correlations: str | None,
-    hierarchical: bool = False,
-) -> dict[str, Any]:
-    if toys is None:
-        cache.favour_compiling()
-    data = read_measurements(file, epsilon=epsilon, doubt=doubt)
-    by_correlation, scan_notes = _correlation_scan(data, correlations)
-    scan = [
-        ({"epsilon": x}, read_measurements(file, epsilon=x, doubt=doubt))
-        for x in numbers_of("--scan-epsilon", epsilons)
-    ] + by_correlation
-    cache.enable()
-    model = data.model()
-    if hierarchical and (model.parameter_shape or model.size < 2):
-        raise InputError("--hierarchical needs two or more measurements of a single quantity")
-    pairs, apart, notes = _comparisons(data, model)
-    if data.lower is not None:
-        notes.append(
-            "Asymmetric errors are taken at the best fit by the PDG's rule. The table, the checks "
-            "and the other methods use those sizes."
-        )
-    sides = data.upper.total_errors, (data.lower or data.upper).total_errors
-    variations = [varied.model() for _, varied in scan]
-    found = combination.combine(model, sides, apart, variations, cl, seed, toys, cache.stored)
-    return {
-        "methods": found.methods
-        | (_hierarchical(model, cl, seed, toys, notes) if hierarchical else {}),
-        "goodness_of_fit": found.goodness_of_fit,
-        "tensions": [{"between": pair} | x for pair, x in zip(pairs, found.tensions, strict=True)],
-        "scan": [point | x for (point, _), x in zip(scan, found.variations, strict=True)],
-        "source": file,
-        "title": data.title,
-        "unit": data.unit,
-        "parameters": data.parameters,
-        "epsilon": data.epsilon,
-        "doubt": data.doubt,
-        "cl": cl,
-        "seed": seed,
-        "notes": [*getattr(model, "notes", ()), *notes, *scan_notes],
-        "caveats": data.caveats,
-        "sources": _sources(model, found.breakdown),
-        "measurements": _measurements(data, model, found.breakdown),
-    }
-
-
-def _hierarchical(
-    model: Model, cl: float, seed: int, toys: int | None, notes: list[str]
-) -> dict[str, Any]:
-    from dubio.hierarchy.methods import METHODS
-
-    notes.append(
-        "The hierarchical methods ignore the stated ε. Two learn it among 0, 0.1, …, 1; two trust "
-        "the errors and add one variance to all. Their frequentist intervals cover at least as "
-        "claimed where the quoted errors are fixed and the true ones vary."
+    **options: Any,
+) -> None:
+    """`outputs` holds the file, if any, of each option that writes one."""
+    paths = {option: path for option, path in outputs.items() if path is not None}
+    for option, path in paths.items():
+        require_output(path, _ENDINGS[option], files_behind(file))
+    kinds = _kinds(kind, "plot" in paths, correlations is not None)
+    if epsilons is None and "epsilon" in kinds:
+        epsilons = _PLOTTED_EPSILONS
+    settings = Settings(
+        scan_epsilon=numbers_of("--scan-epsilon", epsilons),
+        scan_correlation=_correlations(correlations),
+        **options,
     )
-    with ThreadPoolExecutor(2) as pool:
-        found = pool.map(lambda x: jax.device_get(x.apply(model, cl, seed, toys)), METHODS.values())
-    return {
-        x: combination.finished(x, result, model) for x, result in zip(METHODS, found, strict=True)
-    }
+    if settings.toys is None:
+        cache.favour_compiling()
+    cache.enable()
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    with console.status("Combining. A new shape of file first compiles, for a minute or so."):
+        result = combination_of(file, settings, cache.stored)
+    problems = []
+    try:
+        print_report(result.report, as_json, combination_text)
+    finally:  # a closed pipe loses no file, and one failed file no other
+        for option, path in paths.items():
+            try:
+                with console.status(f"Writing the {option}."):
+                    result.save(path, *(kinds if option == "plot" else ()))
+            except InputError as problem:
+                problems.append(str(problem))
+    if problems:
+        raise InputError("; ".join(problems))
 
 
 def numbers_of(option: str, text: str | None, most: int = MAX_SCAN_POINTS) -> list[float]:
@@ -104,102 +71,24 @@ def numbers_of(option: str, text: str | None, most: int = MAX_SCAN_POINTS) -> li
     return numbers
 
 
-def _correlation_scan(
-    data: Measurements, text: str | None
-) -> tuple[list[tuple[dict[str, Any], Measurements]], list[str]]:
-    """Return each point with its measurements, and a note if the source's scales become one."""
+def _correlations(text: str | None) -> dict[str, Sequence[float]]:
     if text is None:
-        return [], []
+        return {}
     name, _, listed = text.rpartition("=")
     if not name:
         raise InputError(f"--scan-correlation is {text!r}; name the source, as in syst=0,0.5,1")
-    sources = {source.name: source for source in as_correlated(data.upper).sources}
-    require_choice("the source of --scan-correlation", name, sources)
-    least, points = -1 / max(int(np.count_nonzero(sources[name].shifts)) - 1, 1), []
-    for x in numbers_of("--scan-correlation", listed):
-        try:
-            if not least <= x <= 1:
-                raise InputError(f"this source's coefficient must lie from {least:.3g} to 1")
-            upper = with_correlation(data.upper, name, x)
-            lower = data.lower and with_correlation(data.lower, name, x)
-        except InputError as problem:
-            raise InputError(f"--scan-correlation at {x:g}: {problem}") from None
-        varied = dataclasses.replace(data, upper=upper, lower=lower)
-        points.append(({"source": name, "correlation": x}, varied))
-    note = (
-        f"In the scan, {name!r} has one scale for all measurements, where the headline gives each "
-        "its own. It then resists no outlier, and differs from the headline even at ρ = 0."
-    )
-    return points, [note] * (sources[name].per_measurement and sources[name].is_doubted)
+    return {name: numbers_of("--scan-correlation", listed)}
 
 
-def _comparisons(
-    data: Measurements, model: Model
-) -> tuple[list[list[str]], list[Correlated], list[str]]:
-    """Return the names of the pairs to compare, their models in batches, and what was left out."""
-    pairs: list[list[str]] = []
-    apart, size = [], model.size
-    groups = {} if data.parameters else data.groups
-    if (len(groups) > 1 or data.predictions) and size >= MAX_CORRELATED:
-        return [], [], [f"Tensions are tested among fewer than {MAX_CORRELATED} measurements only."]
-    notes = []
-    if len(groups) > MAX_COMPARED_GROUPS:
-        notes.append(f"Groups are compared only where there are {MAX_COMPARED_GROUPS} at most.")
-    elif len(groups) > 1:
-        pairs += map(list, itertools.combinations(groups, 2))
-        members = np.array([[np.isin(range(size), groups[name]) for name in x] for x in pairs])
-        apart.append(separated(model, members[:, 0], members[:, 1], 0))
-    if data.predictions:
-        pairs += [["the result", x.label] for x in data.predictions]
-        value, error, epsilon = np.array(
-            [(x.value, x.error, x.epsilon) for x in data.predictions]
-        ).T
-        law = ErrorOnError.from_epsilon(np.where(error > 0, epsilon, 0.0)[:, None])
-        error = np.where(error > 0, error, 1e-5 * model.total_errors.min())  # as good as exact
-        is_last = np.arange(size + 1) == size
-        apart.append(
-            separated(
-                with_measurement(model.broadcast_to(value.shape), value, error, law, np.ones(1)),
-                ~is_last,
-                is_last,
-                0,
-            )
-        )
-    return pairs, apart, notes
+def _kinds(text: str | None, has_plot: bool, has_correlations: bool) -> list[str]:
+    if text is None:
+        return []
+    if not has_plot:
+        raise InputError("--kind needs --plot, the file to draw in")
+    from dubio.plots.layout import require_kinds
 
-
-def _measurements(data: Measurements, model: Model, parts: dict[str, Any]) -> list[dict[str, Any]]:
-    columns: dict[str, Any] = {
-        "label": data.labels,
-        "value": model.values,
-        "error": model.total_errors,
-    }
-    if isinstance(model, Independent):
-        columns["epsilon"] = np.broadcast_to(
-            model.eoe.epsilon if isinstance(data.epsilon, dict) else data.epsilon, model.size
-        )
-        if model.stat is not None:
-            columns |= {"stat": model.stat, "syst": model.errors}
-    if data.lower is not None:
-        columns |= {"error_plus": data.upper.total_errors, "error_minus": data.lower.total_errors}
-    columns |= {"weight": np.transpose(parts["weights"]), "pull": parts["pulls"]}
-    columns["result_without"] = parts["leave_one_out"]
-    lists = (x if isinstance(x, list) else x.tolist() for x in columns.values())
-    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
-
-
-def _sources(model: Model, parts: dict[str, Any]) -> list[dict[str, Any]]:
-    details = {
-        source.name: {
-            "epsilon": source.eoe.epsilon.squeeze().tolist(),
-            "rank": int(source.rank.sum()),
-            "per_measurement": source.per_measurement,
-        }
-        for source in getattr(model, "sources", ())
-    }
-    return [
-        {"name": name, "impact": impact, "fitted_inflation": parts["error_inflation"].get(name)}
-        | details.get(name, {})
-        for name, impact in parts["impacts"].items()
-        if np.any(impact) or name != "stat"
-    ]
+    kinds = [x.strip().lower() for x in text.split(",")]
+    require_kinds(kinds)
+    if "correlation" in kinds and not has_correlations:
+        raise InputError("--kind correlation needs --scan-correlation, as in syst=0,0.5,1")
+    return kinds

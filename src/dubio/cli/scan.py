@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
+from dubio.cli.options import Source
+
 _AXIS = "LOW:HIGH:COUNT"
 
 
 def scan(
-    file: Annotated[str, typer.Argument(help="A CSV or TOML file, or example:NAME.")],
+    file: Source,
     shapes: Annotated[
         str, typer.Option(metavar=_AXIS, help="The k, even in the logarithm; or a list, K,K,...")
     ] = "0.25:25:64",

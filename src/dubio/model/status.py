@@ -20,6 +20,11 @@ class HasStatus:
     def converged(self) -> Array:
         return self.status == Status.CONVERGED
 
+    def _repr_html_(self) -> str | None:
+        from dubio.report.notebook import result_html
+
+        return result_html(self)
+
 
 def measurement_status(values: Array, errors: Array, mask: Array, is_valid: Array) -> Array:
     status = jnp.full(values.shape[:-1], Status.CONVERGED, jnp.int32)

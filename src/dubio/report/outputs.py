@@ -7,8 +7,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dubio.errors import InputError
+from dubio.io.files import EXAMPLE_PREFIX, examples
 
 PathName = str | os.PathLike[str]
+
+
+def files_behind(source: str) -> list[PathName]:
+    """Return the files that reading a source reads, which no output may replace."""
+    if source == "-":
+        return ["/dev/stdin"]
+    if source.startswith(EXAMPLE_PREFIX):
+        return [str(x) for x in examples().values()]
+    return [os.path.abspath(source)]
 
 
 def require_output(path: PathName, endings: Sequence[str], inputs: Iterable[PathName] = ()) -> None:

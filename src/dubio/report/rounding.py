@@ -33,6 +33,21 @@ def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> 
     return f"{to_precision(value, finer, exponent)} +{up} -{down}"
 
 
+def with_power(value: float, lower: float, upper: float) -> str:
+    """Do as `with_errors`, and take out a power of ten where that reads better.
+
+    >>> with_power(6.6743e-11, 1.5e-15, 1.5e-15)
+    '(6.67430 ± 0.00015) × 10⁻¹¹'
+    """
+    exponent = common_exponent(value, (lower + upper) / 2)
+    text = with_errors(value, lower, upper, exponent)
+    return f"({text}) × {power_of_ten(exponent)}" if exponent else text
+
+
+def power_of_ten(exponent: int) -> str:
+    return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
 def to_precision(number: float, error: float, exponent: int = 0) -> str:
     """Return a number rounded to the last digit that its error keeps."""
     exact = Decimal(repr(float(number)))

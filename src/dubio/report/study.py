@@ -7,7 +7,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from dubio.report.rounding import common_exponent, with_errors
-from dubio.report.text import plain, table
+from dubio.report.sections import Section, for_terminal, tabulated
+from dubio.report.text import table
 
 Row = dict[str, Any]
 Columns = dict[str, Callable[[Row], str]]
@@ -53,7 +54,11 @@ def setting_text(entry: Any) -> str:
 
 
 def study_text(report: dict[str, Any]) -> Group:
-    lines: list[RenderableType] = list(map(plain, _heading(report)))
+    return for_terminal(study_sections(report))
+
+
+def study_sections(report: dict[str, Any]) -> list[Section]:
+    sections = [Section("", _heading(report))]
     axes = grid_axes(report["settings"])
     for name, columns in _TABLES.items():
         if not (rows := report[name]):
@@ -68,8 +73,8 @@ def study_text(report: dict[str, Any]) -> Group:
             [*(setting_text(row[axis]) for axis in axes), *(x(row) for x in columns.values())]
             for row in rows
         )
-        lines += ["", table([*(AXIS_TITLES[axis] for axis in axes), *columns], cells)]
-    return Group(*lines)
+        sections.append(tabulated(name, [*(AXIS_TITLES[axis] for axis in axes), *columns], cells))
+    return sections
 
 
 def is_finished(report: dict[str, Any]) -> bool:

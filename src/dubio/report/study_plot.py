@@ -1,5 +1,6 @@
 """A study as a figure: a panel for each level's coverage and power, and one for the tails."""
 
+import itertools
 from collections import defaultdict
 from os import PathLike
 from typing import Any
@@ -11,6 +12,7 @@ from dubio.report.figures import require_picture, save, styled
 from dubio.report.study import AXIS_TITLES, Row, grid_axes, is_finished, setting_text
 
 _PANELS_ACROSS = 3
+_MARKERS = "os^vDP<>X"  # which also tell curves apart in grey
 
 
 @styled()
@@ -21,7 +23,7 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
     settings, axes = report["settings"], grid_axes(report["settings"])
     panels = [
         (draw, [row for row in report[name] if row.get("cl") == cl])
-        for name, draw in (("results", _coverage), ("power", _power), ("tails", _tails))
+        for name, draw in (("results", draw_coverage), ("power", _power), ("tails", _tails))
         for cl in dict.fromkeys(row.get("cl") for row in report[name])
     ]
     if not panels:
@@ -31,7 +33,6 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
     for number, (draw, rows) in enumerate(panels, 1):
         panel = figure.add_subplot(down, across, number)
         draw(panel, rows, axes)
-        panel.legend(fontsize="small")
     title = f"N = {report['size']}, ensemble {settings['ensemble']}"
     figure.suptitle(title + ("" if is_finished(report) else ", unfinished"))
     if file is not None:
@@ -39,16 +40,18 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
     return figure
 
 
-def _coverage(panel: Any, rows: list[Row], axes: list[str]) -> None:
+def draw_coverage(panel: Any, rows: list[Row], axes: list[str]) -> None:
     along = max(axes, key=lambda axis: len({str(row[axis]) for row in rows}))
     _curves(panel, rows, along, "coverage", [axis for axis in axes if axis != along])
     panel.axhline(rows[0]["cl"], color="black", linewidth=0.8, linestyle="--", label="nominal")
     panel.set(xlabel=AXIS_TITLES[along], ylabel=f"Coverage at {100 * rows[0]['cl']:.10g}%")
+    panel.legend()
 
 
 def _power(panel: Any, rows: list[Row], axes: list[str]) -> None:
     _curves(panel, rows, "alternative", "power", axes)
     panel.set(xlabel="Tested value", ylabel=f"Power at {100 * rows[0]['cl']:.10g}%")
+    panel.legend()
 
 
 def _tails(panel: Any, rows: list[Row], axes: list[str]) -> None:
@@ -58,6 +61,7 @@ def _tails(panel: Any, rows: list[Row], axes: list[str]) -> None:
     q = np.linspace(min(row["q"] for row in rows), max(row["q"] for row in rows))
     panel.plot(q, chdtrc(1, q), color="black", linewidth=0.8, linestyle="--", label="Wilks")
     panel.set(xlabel="q", ylabel="Tail probability", yscale="log")
+    panel.legend()
 
 
 def _curves(panel: Any, rows: list[Row], x: str, y: str, axes: list[str]) -> None:
@@ -68,5 +72,5 @@ def _curves(panel: Any, rows: list[Row], x: str, y: str, axes: list[str]) -> Non
         place = row[x] if isinstance(row[x], float) else setting_text(row[x])
         label = ", ".join([row["method"], *names] if "method" in row else names)
         curves[label].append((place, row[y], row[f"{y}_error"]))
-    for label, points in curves.items():
-        panel.errorbar(*zip(*sorted(points), strict=True), marker="o", markersize=3, label=label)
+    for (label, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
+        panel.errorbar(*zip(*sorted(points), strict=True), marker=marker, markersize=4, label=label)

@@ -2,12 +2,16 @@
 
 import json
 import math
+import unicodedata
 from collections.abc import Iterable
+from importlib import metadata
 from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
+
+WIDE = 200  # columns, where no terminal sets a width
 
 
 def as_json(report: Any) -> str:
@@ -23,9 +27,16 @@ def as_json(report: Any) -> str:
     return json.dumps(finite(report), indent=2, allow_nan=False)
 
 
+def versioned_json(report: dict[str, Any]) -> str:
+    return as_json(report | {"version": metadata.version("dubio")})
+
+
 def printable(text: str) -> str:
     """Return text with its control characters spelt out."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+    if text.isprintable():
+        return text
+    is_space = {x: unicodedata.category(x) == "Zs" for x in text}
+    return "".join(x if x.isprintable() or is_space[x] else repr(x)[1:-1] for x in text)
 
 
 def plain(text: str) -> Text:

@@ -122,6 +122,12 @@ class StudyResults:
 
         return study_figure(self.report(), file)
 
+    def _repr_html_(self) -> str:
+        from dubio.report.markup import for_notebook
+        from dubio.report.study import study_sections
+
+        return for_notebook(study_sections(self.report()))
+
     def replay(self, toy: int, point: int = 0) -> Replay:
         """Draw one toy of a grid point again, and put the methods to it."""
         plan = self.plan

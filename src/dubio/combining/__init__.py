@@ -1,0 +1,1 @@
+"""The whole combination of one dataset: every method, its checks, and its files."""
