@@ -49,8 +49,8 @@ def _plots(result: Combined) -> Element:
     root = markup.part(Section("Plots"))
     for kind, caption in _PLOTS.items():
         if kind in scanned or kind not in ("epsilon", "correlation"):
-            root.append(markup.picture(rendered(figure_of(result, [kind]), ".svg"), caption))
-            root.append(markup.part(Section("", [caption])))
+            figure = figure_of(result, [kind], title="")
+            root.append(markup.picture(rendered(figure, ".svg"), caption))
     return root
 
 

@@ -35,7 +35,7 @@ class Combination:
         """Return a Matplotlib figure with a row for each kind, named as in `dubio.plots`."""
         from dubio.plots.layout import figure_of
 
-        return figure_of(self, kinds)
+        return figure_of(self, kinds, self.report["title"])
 
     def save(self, path: PathName, *kinds: str) -> None:
         """Write a page, tables or `figure(*kinds)`, by the ending of `path`."""

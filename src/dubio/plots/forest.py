@@ -1,7 +1,7 @@
 """The measurements, above the interval of each method."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +13,7 @@ from dubio.plots import subject
 from dubio.plots.subject import Combined
 from dubio.report.figures import BLUE, GREEN, GREY, PURPLE, RED, styled
 from dubio.report.parameters import METHOD_TITLES, Parameter, Result, epsilon_text
-from dubio.report.rounding import with_errors
+from dubio.report.rounding import with_errors, with_two_digits
 
 METHODS = ("cowan", "bayesian", "pdg", "weighted_mean")
 _COLOURS = {"cowan": BLUE, "bayesian": RED, "pdg": GREY, "weighted_mean": GREY}
@@ -60,7 +60,7 @@ def measurements(
         ax.hlines(np.full(len(lower), place), lower, upper, colour, linewidth=2.2)
         ax.plot(found["value"], place, "s", color=colour, markersize=5)
         value, count = found["value"], len(lower)
-        text = _numbers(value, value - found["lower"], found["upper"] - value, x)
+        text = _numbers(with_errors, value, value - found["lower"], found["upper"] - value, x)
         text = f"{count} pieces" if count > 1 else text
         ticks.append((place, METHOD_TITLES[name], text))
     places = block(len(predictions))
@@ -70,10 +70,10 @@ def measurements(
         ax.axvspan(lower, upper, color=BLUE, alpha=0.14, linewidth=0, zorder=0)
 
     positions, labels, texts = zip(*ticks, strict=True) if ticks else ((), (), ())
-    subject.name_rows(ax, positions, labels, last)
+    size = subject.name_rows(ax, positions, labels, last)
     if numbers:
         side = ax.secondary_yaxis("right")
-        side.set_yticks(positions, texts, fontsize="small")
+        side.set_yticks(positions, texts, fontsize=size)
         side.tick_params(which="both", length=0)
     ax.set_xlim(_limits([*rows, *predictions], [x.methods[name] for name in ("cowan", *names)]))
     subject.value_axis(ax.xaxis, report, x)
@@ -111,14 +111,16 @@ def _pieces(found: Result) -> np.ndarray:
 
 
 def _tick(place: float, row: Result, x: Parameter) -> tuple[float, str, str]:
-    return place, row["label"], _numbers(row["value"], *_errors(row), x)
+    return place, row["label"], _numbers(with_two_digits, row["value"], *_errors(row), x)
 
 
-def _numbers(value: float, down: float, up: float, x: Parameter) -> str:
+def _numbers(
+    rounded: Callable[..., str], value: float, down: float, up: float, x: Parameter
+) -> str:
     """Return a rounded value and its errors, on the scale of the axis."""
     exponent, offset = subject.scale_of(x)
     value = float(Decimal(repr(value)) - offset)
-    text = with_errors(value, down, up, exponent).removesuffix(" ± 0")
+    text = rounded(value, down, up, exponent)
     if parts := re.fullmatch(r"(\S+) (\+\S+) (-\S+)", text):
         return r"$\mathdefault{{{}^{{{}}}_{{{}}}}}$".format(*parts.groups())
     return text.replace("-", "−")
@@ -133,6 +135,7 @@ def _draw_rows(
     errors = np.transpose([_errors(x) for x in rows])
     ax.errorbar(values, places, xerr=errors, ls="", ms=3.5 * size, elinewidth=size, **style)
     stat = np.array([x.get("stat") or np.nan for x in rows])
+    stat[errors[0] != errors[1]] = np.nan  # the report has only its size at the best fit
     for ends in (values - stat, values + stat) if np.isfinite(stat).any() else ():
         ax.plot(ends, places, "|", color=style["color"], markersize=5 * size)
 

@@ -31,7 +31,7 @@ def require_kinds(kinds: Sequence[str]) -> None:
 
 
 @styled()
-def figure_of(result: Combined, kinds: Sequence[str]) -> Figure:
+def figure_of(result: Combined, kinds: Sequence[str], title: str) -> Figure:
     """Return a panel for each kind and parameter. Several parameters add the pulls by default."""
     require_kinds(kinds)
     parameters = parameters_of(result.report)
@@ -50,7 +50,7 @@ def figure_of(result: Combined, kinds: Sequence[str]) -> Figure:
         for column, x in enumerate(row):
             ax = figure.add_subplot(grid[number, slice(None) if kind == "pulls" else column])
             KINDS[kind](result, ax, **({} if kind == "pulls" else {"parameter": x.index}))
-    if title := result.report["title"]:
+    if title:
         figure.suptitle(literal(title, 70 * across))
         figure.set_figheight(figure.get_figheight() + 0.3)
     return figure

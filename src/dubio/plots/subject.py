@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from dubio.errors import InputError
@@ -17,8 +18,9 @@ from dubio.report.rounding import common_exponent, power_of_ten
 
 WIDTH, HEIGHT = 6.4, 3.4  # inches
 MOST_LABELS = 100
-_LABEL_LETTERS = 34
-_MOST_RESOLUTION = 3e5  # a value over its error
+_FEW_ROWS = 30
+_FEW_LABELS, _MANY_LABELS = (34, 2), (44, 1)  # letters in a line, and lines
+_MOST_RESOLUTION = 1e6  # a value over its error
 _TICK_LETTERS = 40  # that fit along an axis
 
 
@@ -82,12 +84,13 @@ def scaled_axis(axis: Any, name: str, scale: Scale, unit: str) -> None:
     axis.set_major_formatter(formatter)
     axis.get_offset_text().set_visible(False)
     low, high = ((float(x) - float(offset)) / 10.0**exponent for x in axis.get_view_interval())
-    letters = math.log10(max(abs(low), abs(high), 1) / min(abs(high - low), 1)) + 4
+    letters = math.log10(max(abs(low), abs(high), 1) / min(abs(high - low), 1)) + 5
     if axis.axis_name == "x":
         bins = max(int(_TICK_LETTERS / letters), 2)
         axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 2.5, 5, 10]))
     if offset:
-        digits = f"{abs(offset):f}" if 1e-4 < abs(offset) < 1e15 else f"{abs(offset).normalize():e}"
+        power = common_exponent(float(offset), 0)
+        digits = f"{abs(offset).scaleb(-power):f}" + f" × {power_of_ten(power)}" * bool(power)
         name += f" {'−' if offset > 0 else '+'} {digits}"
     units = " ".join(x for x in (power_of_ten(exponent) * bool(exponent), unit) if x)
     axis.set_label_text(literal(name + f" ({units})" * bool(units), 60))
@@ -101,17 +104,16 @@ def level(report: Result) -> str:
     return f"{100 * report['cl']:g}%"
 
 
-def row_label(text: str) -> str:
-    return literal(text, _LABEL_LETTERS)
-
-
-def row_pitch(labels: Sequence[str]) -> float:
-    """Return the inches that a row needs."""
-    return 0.32 if any("\n" in row_label(x) for x in labels) else 0.2
+def row_labels(labels: Sequence[str]) -> list[str]:
+    """A long label takes two lines among few rows, and one among many."""
+    width, lines = _FEW_LABELS if len(labels) <= _FEW_ROWS else _MANY_LABELS
+    return [literal(x, width, lines) for x in labels]
 
 
 def height_of_rows(labels: Sequence[str], further: float = 0) -> float:
-    return 1.1 + row_pitch(labels) * (min(len(labels), MOST_LABELS) + further)
+    is_wrapped = any("\n" in x for x in row_labels(labels))
+    pitch = 0.32 if is_wrapped else 0.2 if len(labels) + further <= _FEW_ROWS else 0.145
+    return 1.1 + pitch * (min(len(labels), MOST_LABELS) + further)
 
 
 def places_of(count: int) -> tuple[np.ndarray, slice]:
@@ -120,11 +122,17 @@ def places_of(count: int) -> tuple[np.ndarray, slice]:
     return np.arange(count) * min(MOST_LABELS / max(count, 1), 1), slice(None, None, every)
 
 
-def name_rows(ax: Axes, places: Sequence[float], labels: Sequence[str], last: float) -> None:
-    ax.set_yticks(places, [row_label(x) for x in labels], fontsize="small")
+def name_rows(ax: Axes, places: Sequence[float], labels: Sequence[str], last: float) -> float:
+    """Label the rows from the top, in a font that fits the axes, and return its size."""
+    labels = row_labels(labels)
+    lines = max((x.count("\n") + 1 for x in labels), default=1)
+    room = 72 * ax.bbox.height / ax.figure.dpi / (last + 1.6) / lines
+    size = min(FontProperties(size="small").get_size_in_points(), room)
+    ax.set_yticks(places, labels, fontsize=size)
     ax.tick_params("y", length=0, right=False)
     ax.tick_params("y", which="minor", left=False, right=False)
     ax.set_ylim(last + 0.8, -0.8)
+    return size
 
 
 def legend_above(ax: Axes) -> None:

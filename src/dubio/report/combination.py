@@ -132,7 +132,8 @@ def _scan(report: Result, parameters: list[Parameter]) -> Section:
             else f"{point['source']}: ρ = {point['correlation']:g}"
         )
         for x in parameters:
-            yield f"{x.result(x.part_of(point))}  {x.notes('cowan', x.part_of(point))}".rstrip()
+            own = x.part_of(point)
+            yield x.separator.join(filter(None, (x.result(own), x.notes("cowan", own))))
 
     titles = "Scan", *(x.title("Calibrated") for x in parameters)
     return tabulated("Scan", titles, map(row, report["scan"]))

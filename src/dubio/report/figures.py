@@ -56,8 +56,11 @@ def literal(text: str, width: int | None = None, lines: int = 2) -> str:
     """Return users' text so that it is drawn as typed under `styled`, wrapped to any `width`."""
     text = printable(text)
     if width is not None:
-        wrapped = textwrap.wrap(text, width)
-        text = "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+        head, tail = text[: width * lines], text[-(width // 3) :]  # labels often differ at the end
+        while len(text) > width * lines or len(textwrap.wrap(text, width)) > lines:
+            head = head[:-1]
+            text = f"{head}…{tail}"
+        text = "\n".join(textwrap.wrap(text, width))
     return text.replace("$", r"\$")
 
 

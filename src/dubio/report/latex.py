@@ -32,13 +32,14 @@ def latex_tables(sections: Iterable[Section]) -> str:
         lines = [f"% {printable(x)}" for x in remarks if x]
         if section.titles:
             lines += [
+                r"{\renewcommand{\arraystretch}{1.3}%",  # room for unequal errors
                 rf"\begin{{tabular}}{{{'l' * len(section.titles)}}}",
                 r"\hline",
                 _row(map(escaped, section.titles)),
                 r"\hline",
                 *(_row([escaped(name), *map(_typeset, cells)]) for name, *cells in section.rows),
                 r"\hline",
-                r"\end{tabular}",
+                r"\end{tabular}}",
             ]
         blocks.append("\n".join(lines) + "\n")
     return "\n".join(blocks)

@@ -1,6 +1,7 @@
 """Sections as HTML. It is built as a tree, so no text can become markup."""
 
 import base64
+import re
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -11,7 +12,7 @@ _NO_FORMULAE = "tex2jax_ignore mathjax_ignore"  # notebooks would typeset a labe
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: white;
-       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
+       max-width: 54rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.5rem; line-height: 1.25 }
 h2, summary { font-size: 1.1rem; font-weight: bold; margin: 2rem 0 0.5rem }
 summary { cursor: pointer }
@@ -21,10 +22,11 @@ table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabu
 th, td { padding: 0.2rem 1.2rem 0.2rem 0; vertical-align: top; border-bottom: 1px solid #e2e2e2 }
 thead th { border-bottom: 1px solid #1a1a1a; vertical-align: bottom }
 tbody th { font-weight: normal; min-width: 8rem; max-width: 22rem }
-img { max-width: 100%; margin-top: 0.8rem }
-@media print { img, tr { break-inside: avoid } h2 { break-after: avoid } }
+figure { margin: 1rem 0 2rem }
+figcaption { font-size: 0.9rem; color: #555 }
+img { max-width: 100% }
+@media print { figure, tr { break-inside: avoid } h2 { break-after: avoid } }
 """
-_LONGEST_NUMBER = 40  # characters; a longer cell is prose, and may wrap
 
 
 def for_notebook(sections: Iterable[Section]) -> str:
@@ -56,9 +58,12 @@ def part(section: Section, is_folded: bool = False) -> Element:
     return root
 
 
-def picture(svg: bytes, description: str) -> Element:
+def picture(svg: bytes, caption: str) -> Element:
+    root = Element("figure")
     source = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    return Element("img", src=source, alt=printable(description))
+    SubElement(root, "img", src=source, alt=printable(caption))
+    _text(root, "figcaption", caption)
+    return root
 
 
 def _fill(root: Element, section: Section) -> None:
@@ -76,7 +81,7 @@ def _fill(root: Element, section: Section) -> None:
         row = SubElement(body, "tr")
         _text(row, "th", name, scope="row", style="text-align:left")
         for cell in cells:
-            is_number = len(cell) <= _LONGEST_NUMBER
+            is_number = not re.search("[a-z]{2}", cell)  # only prose may wrap
             _text(row, "td", cell, style="text-align:left" + ";white-space:nowrap" * is_number)
 
 

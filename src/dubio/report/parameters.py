@@ -43,6 +43,12 @@ class Parameter:
         self.error = half_width or self.methods["pdg"]["error"]
         self.exponent = common_exponent(self.headline["value"], self.error)
         self.power = power_of_ten(self.exponent) if is_typeset else f"10^{self.exponent}"
+        units = " ".join(filter(None, (self.power * bool(self.exponent), report["unit"])))
+        # A typeset table may be shown without the headline, so it names the unit itself.
+        self.scale = (
+            f" ({units})" * bool(units) if is_typeset else f" / {self.power}" * bool(self.exponent)
+        )
+        self.separator = "; " if is_typeset else "  "
 
     def own(self, entry: Any) -> Any:
         return entry if self.index is None else entry[self.index]
@@ -51,8 +57,7 @@ class Parameter:
         return {key: self.own(x) if key in _BY_PARAMETER else x for key, x in result.items()}
 
     def title(self, heading: str, is_scaled: bool = True) -> str:
-        unit = f" / {self.power}" if self.exponent and is_scaled else ""
-        return (f"{heading}: {self.name}" if self.name else heading) + unit
+        return (f"{heading}: {self.name}" if self.name else heading) + self.scale * is_scaled
 
     def result(self, result: Result) -> str:
         value = result["value"]

@@ -33,6 +33,20 @@ def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> 
     return f"{to_precision(value, finer, exponent)} +{up} -{down}"
 
 
+def with_two_digits(value: float, lower: float, upper: float, exponent: int = 0) -> str:
+    """Do as `with_errors` for an input, which its authors will have quoted to two digits.
+
+    >>> with_two_digits(2089, 63.3, 63.3)
+    '2089 ± 63'
+    """
+    down, up = (Decimal(f"{error:.1e}") if error else Decimal(0) for error in (lower, upper))
+    exact, finer = Decimal(repr(float(value))), min(filter(None, (down, up)), default=None)
+    text = _text(exact if finer is None else _EXACT.quantize(exact, finer), exponent)
+    if down != up:
+        return f"{text} +{_text(up, exponent)} -{_text(down, exponent)}"
+    return f"{text} ± {_text(up, exponent)}" if up else text
+
+
 def with_power(value: float, lower: float, upper: float) -> str:
     """Do as `with_errors`, and take out a power of ten where that reads better.
 

@@ -13,6 +13,7 @@ from dubio.report.text import table
 Row = dict[str, Any]
 Columns = dict[str, Callable[[Row], str]]
 
+ENSEMBLES = {"cowan": "Cowan's", "dagostini": "D'Agostini's"}
 AXIS_TITLES = {"epsilon": "ε", "shape": "k", "rate": "λ", "assumed_epsilon": "Assumed ε"}
 _PLACE: Columns = {"Method": lambda x: x["method"], "CL %": lambda x: f"{100 * x['cl']:.10g}"}
 _TABLES: dict[str, Columns] = {
@@ -83,7 +84,7 @@ def is_finished(report: dict[str, Any]) -> bool:
 
 def _heading(report: dict[str, Any]) -> list[str]:
     settings, shards = report["settings"], report["shards"]
-    ensemble = {"cowan": "Cowan's", "dagostini": "D'Agostini's"}[settings["ensemble"]]
+    ensemble = ENSEMBLES[settings["ensemble"]]
     doubted = "systematic" if report["doubt"] == "syst" else "total"
     subject = f"parameter {settings['parameter']}, " if "parameter" in settings else ""
     has_failed = any(row["status"] != "imprecise" for row in report["failures"])

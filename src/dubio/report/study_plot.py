@@ -9,7 +9,8 @@ import numpy as np
 
 from dubio.errors import InputError
 from dubio.report.figures import require_picture, save, styled
-from dubio.report.study import AXIS_TITLES, Row, grid_axes, is_finished, setting_text
+from dubio.report.parameters import METHOD_TITLES
+from dubio.report.study import AXIS_TITLES, ENSEMBLES, Row, grid_axes, is_finished, setting_text
 
 _PANELS_ACROSS = 3
 _MARKERS = "os^vDP<>X"  # which also tell curves apart in grey
@@ -33,7 +34,7 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
     for number, (draw, rows) in enumerate(panels, 1):
         panel = figure.add_subplot(down, across, number)
         draw(panel, rows, axes)
-    title = f"N = {report['size']}, ensemble {settings['ensemble']}"
+    title = f"N = {report['size']}, {ENSEMBLES[settings['ensemble']]} ensemble"
     figure.suptitle(title + ("" if is_finished(report) else ", unfinished"))
     if file is not None:
         save(figure, file)
@@ -43,7 +44,7 @@ def study_figure(report: dict[str, Any], file: str | PathLike[str] | None = None
 def draw_coverage(panel: Any, rows: list[Row], axes: list[str]) -> None:
     along = max(axes, key=lambda axis: len({str(row[axis]) for row in rows}))
     _curves(panel, rows, along, "coverage", [axis for axis in axes if axis != along])
-    panel.axhline(rows[0]["cl"], color="black", linewidth=0.8, linestyle="--", label="nominal")
+    panel.axhline(rows[0]["cl"], color="black", linewidth=0.8, linestyle="--", label="Nominal")
     panel.set(xlabel=AXIS_TITLES[along], ylabel=f"Coverage at {100 * rows[0]['cl']:.10g}%")
     panel.legend()
 
@@ -58,7 +59,7 @@ def _tails(panel: Any, rows: list[Row], axes: list[str]) -> None:
     from scipy.special import chdtrc
 
     _curves(panel, rows, "q", "p_value", axes)
-    q = np.linspace(min(row["q"] for row in rows), max(row["q"] for row in rows))
+    q = np.linspace(0.9 * min(row["q"] for row in rows), 1.1 * max(row["q"] for row in rows))
     panel.plot(q, chdtrc(1, q), color="black", linewidth=0.8, linestyle="--", label="Wilks")
     panel.set(xlabel="q", ylabel="Tail probability", yscale="log")
     panel.legend()
@@ -70,7 +71,9 @@ def _curves(panel: Any, rows: list[Row], x: str, y: str, axes: list[str]) -> Non
     for row in rows:
         names = [f"{AXIS_TITLES[axis]} = {setting_text(row[axis])}" for axis in axes]
         place = row[x] if isinstance(row[x], float) else setting_text(row[x])
-        label = ", ".join([row["method"], *names] if "method" in row else names)
+        label = ", ".join(
+            [METHOD_TITLES.get(row["method"], row["method"]), *names] if "method" in row else names
+        )
         curves[label].append((place, row[y], row[f"{y}_error"]))
     for (label, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
         panel.errorbar(*zip(*sorted(points), strict=True), marker=marker, markersize=4, label=label)
