@@ -33,6 +33,8 @@ def reversed_rows(text):
         ("recoil.csv", lambda x: "\ufeff" + x.replace(",", ";").replace(".", ",")),
         ("rates.csv", lambda x: x.replace("gallium", " Gallium ").replace("\n", "\r\n")),
         ("gallium.csv", reversed_rows),
+        ("recoil.csv", lambda x: x.replace(",2.8\n", ",2.8 %\n")),
+        ("rates.csv", lambda x: x.replace("syst\n", "syst,checked\n").replace("3.9", "3.9,no")),
         ("boron-8.csv", lambda x: x + "0,0\n16.5,0\n"),
     ],
 )
@@ -60,6 +62,7 @@ def test_a_source_without_exponents_is_independent(edited):
         ("recoil.csv", "0.4493", "44.93", "give the ratio"),
         ("recoil.csv", "5.17,7.00,4.08,2.8", "5.17", '"energy_scale_percent" is empty'),
         ("chlorine.csv", "18,228000\n20,305000\n", "", "ends at 16 MeV; extend it to 18.78"),
+        ("chlorine.csv", "energy,value\n", "", "no header; put the line energy,value above"),
         ("chlorine.csv", "3,102", "2,102", "an earlier row has that energy"),
         ("gallium.csv", "0.6,43", "0.6,0", "give a positive number"),
         ("boron-8.csv", "16.0,", "16000,", "give it in MeV"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -86,13 +87,18 @@ def read_bins(path: Path) -> Columns:
 
 
 def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = False) -> Columns:
-    table = parse_table(read_text(path), str(path))
+    text = read_text(path)
+    if not re.search(r"(?im)^(?!\s*#).*\bvalue\b", text):
+        raise InputError(f"{path}: no header; put the line {','.join(needed)} above the rows")
+    table = parse_table(text, str(path))
     percents = [x for x in table.columns if has_percents and x.endswith(PERCENT)]
-    expected = f"the columns are {', '.join(needed)}, "
-    expected += f"any that end in {PERCENT}, " * has_percents + "and an optional note"
+    expected = f"the columns are {', '.join(needed)}"
+    expected += f", and systematic errors whose names end in {PERCENT}" * has_percents
     if missing := [x for x in needed if x not in table.columns]:
         raise InputError(f'{table.header_place}: no column "{missing[0]}"; {expected}')
-    if unknown := [x for x in table.columns if x not in (*needed, *percents, *_REMARKS)]:
+    # Other columns are remarks, unless they hold numbers, which would then silently not count.
+    others = [x for x in table.columns if x not in (*needed, *percents, *_REMARKS)]
+    if unknown := [x for x in others if any(re.match(r"\W*\d", y.cells[x]) for y in table.rows)]:
         raise InputError(f'{table.header_place}: unknown column "{unknown[0]:.40}"; {expected}')
     if len(percents) > MAX_SYSTEMATICS:
         raise InputError(
@@ -100,6 +106,8 @@ def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = Fa
         )
     if not 1 <= len(table.rows) <= most_rows:
         raise InputError(f"{path}: {len(table.rows)} rows; give 1 to {most_rows:,}")
+    for row in table.rows:
+        row.cells.update({x: row.cells[x].removesuffix("%").strip() for x in percents})
     numbers = table.numbers([x for x in needed if x not in ("label", "target")] + percents)
     found = Columns(table, {name: np.array(x) for name, x in numbers.items()})
     for name, column in found.numbers.items():
