@@ -110,6 +110,11 @@ def test_help_loads_no_numerical_library():
     assert not any(name in done.stderr for name in ("jax", "numpy"))
 
 
+def test_combine_loads_matplotlib_only_for_a_picture():
+    program = "import sys, dubio.cli.combining; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_known_errors_are_doubted_apart_with_their_checks_and_a_scan(run):
     rows = "".join(f"{x},1,1\n" for x in (8, 9, 20, 11, 12))
     arguments = "combine", "data", "--epsilon", "0.2", "--scan-epsilon", "0,0.2"

@@ -60,9 +60,11 @@ def combine(
         raise InputError(f"seed is {seed!r}; give a whole number from 0")
     if not isinstance(scan_correlation or {}, dict):
         raise InputError('give scan_correlation by the name of a source, as in {"syst": [0, 1]}')
+    if as_floats("cl", cl).ndim:
+        raise InputError(f"cl is {cl!r}; give one level")
     settings = Settings(
         epsilon,
-        _points("cl", cl, most=1)[0],
+        float(cl),
         doubt,
         int(seed),
         None if toys is None else checked_count("toys", toys, 1),
@@ -131,10 +133,10 @@ def _jit(function: Callable[..., Any], is_brief: bool) -> Callable[..., Any]:
     return tuned_jit(function)
 
 
-def _points(name: str, numbers: Any, most: int = MAX_SCAN_POINTS) -> list[float]:
+def _points(name: str, numbers: Any) -> list[float]:
     points = np.ravel(as_floats(name, numbers))
-    if len(points) > most:
-        raise InputError(f"{name} has {len(points)} numbers; the limit is {most}")
+    if len(points) > MAX_SCAN_POINTS:
+        raise InputError(f"{name} has {len(points)} numbers; the limit is {MAX_SCAN_POINTS}")
     return points.tolist()
 
 
