@@ -2,10 +2,11 @@
 
 from dubio.bayes.jeffreys import JeffreysPrior, jeffreys_prior
 from dubio.counting.belts import Acceptance, poisson_belt, poisson_interval
-from dubio.counting.covering import Coverage, coverage, exact_coverage, simulated_coverage
+from dubio.counting.covering import coverage
 from dubio.counting.family import PoissonPosterior, poisson_posterior
 from dubio.counting.intervals import CrossSection, interval
 from dubio.counting.model import Experiment, experiment
+from dubio.counting.rules import Coverage, exact_coverage, simulated_coverage
 from dubio.inference.neyman import Belt, Bounds, belt
 
 __all__ = [

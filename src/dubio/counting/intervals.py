@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from dubio.counting.belts import ends_of
-from dubio.counting.model import Data, Experiment
 from dubio.counting.inputs import checked, checked_level
 from dubio.counting.marginal import FINE, PRIORS, posterior_cdf
+from dubio.counting.model import Data, Experiment
 from dubio.counting.profile import profiled
 from dubio.counting.toys import Test, p_values
 from dubio.errors import InputError
@@ -21,6 +21,7 @@ from dubio.toys.variates import key_words
 
 METHODS = ("toys", "profile", *PRIORS)
 MAX_TOY_LEVEL = 0.9999
+LEAST_LIMIT = 1e-3  # events; all deficits tie at no signal, so one-sided tests start above it
 _KNOTS = 96  # on each side of the best fit
 _UNIT = 0.5  # events; knots are evenly spaced within this of the best fit, and geometric beyond
 _ENDLESS = 1e7  # a signal so many times the data's scale stands for an infinite one
@@ -172,8 +173,8 @@ def _hull(accepts: Accepts, data: Data, is_upper: bool, bits: int) -> np.ndarray
     low, high = _span(data)
     steps = np.linspace(0, 1, _KNOTS)
     knots = np.hstack([low[:, None] * steps[::-1], high[:, None] * steps[1:]])
-    if is_upper:  # the ratio of every deficit ties at no signal, so test just above it
-        knots = np.maximum(knots, low[:, None] + 1e-3)
+    if is_upper:
+        knots = np.maximum(knots, np.arcsinh((LEAST_LIMIT - best_signal(data)) / _UNIT)[:, None])
     is_new = np.diff(knots, prepend=-np.inf) > 0
     rows, is_accepted = np.nonzero(is_new)[0], np.zeros(knots.shape, bool)
     is_accepted[is_new] = accepts(rows, _signal_at(data, rows, knots[is_new]))

@@ -16,7 +16,7 @@ from dubio.numerics.precision import Array
 NUISANCES = ("background", "efficiency", "luminosity")
 MAX_EPSILON = 1.0
 _FINEST_ERROR = 1e-9  # relative; a finer one is dropped, as rounding would swamp it
-_WIDEST_ERROR = 10.0  # relative, for a factor
+_WIDEST_ERROR = 2.0  # relative, for a factor
 
 
 class Data(NamedTuple):
@@ -92,18 +92,29 @@ def experiment(
     return Experiment(data, units.prod(1).reshape(observed.shape))
 
 
+def checked_measurement(
+    name: str, value: Any, error: Any, labels: tuple[str, str]
+) -> tuple[np.ndarray, ...]:
+    """Return the value and error of a nuisance parameter, which messages call by the `labels`."""
+    if name == "background":
+        return checked_mean(labels[0], value), checked_mean(labels[1], error)
+    remedy = "give a positive value, from 1e-100 to 1e100"
+    value = checked(labels[0], value, lambda x: (x >= 1e-100) & (x <= 1e100), remedy)
+    error = checked(labels[1], error, lambda x: x >= 0, "give zero or a positive error")
+    value, error = together(**dict(zip(labels, (value, error), strict=True)))
+    remedy = f"give an absolute error, of at most twice the {name}"
+    checked(labels[1], error, lambda x: x <= _WIDEST_ERROR * value.reshape(x.shape), remedy)
+    return value, error
+
+
+def checked_epsilon(name: str, epsilon: Any) -> np.ndarray:
+    remedy = f"a counting experiment takes ε from 0 to {MAX_EPSILON:g}"
+    return checked(name, epsilon, lambda x: (x >= 0) & (x <= MAX_EPSILON), remedy)
+
+
 def _measurement(name: str, value: Any, error: Any, law: ErrorOnError) -> dict[str, np.ndarray]:
     label = f"{name}_error"
-    if name == "background":
-        value, error = checked_mean(name, value), checked_mean(label, error)
-    else:
-        remedy = "give a positive value, from 1e-100 to 1e100"
-        value = checked(name, value, lambda x: (x >= 1e-100) & (x <= 1e100), remedy)
-        error = checked(label, error, lambda x: x >= 0, "give zero or a positive error")
-        pair = together(**{name: value, label: error})
-        remedy = f"give an absolute error, not a percentage, of at most ten times the {name}"
-        checked(label, pair[1], lambda x: x <= _WIDEST_ERROR * pair[0].reshape(x.shape), remedy)
-    remedy = f"a counting experiment takes ε from 0 to {MAX_EPSILON:g}"
-    epsilon = checked("epsilon", law.epsilon, lambda x: x <= MAX_EPSILON, remedy)
+    value, error = checked_measurement(name, value, error, (name, label))
+    epsilon = checked_epsilon("epsilon", law.epsilon)
     error, scale = together(**{label: error, "eoe": np.asarray(law.variance_scale)})
     return {name: value, label: error * np.sqrt(scale), f"the {name}'s eoe": epsilon}

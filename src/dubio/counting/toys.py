@@ -22,6 +22,7 @@ _SIGMAS = 4.0  # how many standard errors settle that a p-value is above or belo
 # Small errors smear q a little among the toys that repeat the observed count. Were half of those
 # ranked below the data, the test would be a mid-p one, which under-covers. Within this, they tie.
 _TIE = 1.0
+_EXPLAINS = 2.0  # the variance that explains a discrepancy, over its square
 _UNLUCKY = 0.16  # the probability of an error that is quoted as small as the inflated truth implies
 
 
@@ -65,17 +66,26 @@ def p_values(data: Data, signal: Array, test: Test) -> np.ndarray:
     """
     roots, nuisances = profiled(data, signal, _STEPS)
     doubt = 2 * data.epsilon**2
-    variances = (data.errors**2 + doubt * (nuisances - data.values) ** 2) / (1 + doubt)
-    shape = 0.25 / np.maximum(data.epsilon, 1e-4) ** 2
-    inflation = shape / special.gammaincinv(shape, _UNLUCKY)
+    estimates = (data.errors**2 + doubt * (nuisances - data.values) ** 2) / (1 + doubt)
+    inflated = _inflated(data, signal, estimates)
     largest = np.zeros(len(signal))
-    for inflated in (3, 0, 1, 2):
-        is_inflated = np.arange(3) == inflated
-        is_open = (largest <= test.tail) & ((inflated == 3) | (doubt * is_inflated).any(1))
-        errors = np.sqrt(variances * np.where(is_inflated, inflation, 1.0))
-        truth = data._replace(values=nuisances, errors=errors)
+    for suspect in (3, 0, 1, 2):
+        variances = np.where(np.arange(3) == suspect, inflated, estimates)
+        is_open = (largest <= test.tail) & ((suspect == 3) | (variances > estimates).any(1))
+        truth = data._replace(values=nuisances, errors=np.sqrt(variances))
         largest = np.maximum(largest, _sequential(truth, signal, roots, test, is_open))
     return largest
+
+
+def _inflated(data: Data, signal: Array, estimates: Array) -> np.ndarray:
+    """Return the variances that would each explain the whole discrepancy, as far as is credible."""
+    background, efficiency, luminosity = data.values.T
+    slopes = np.stack([np.ones_like(signal), signal * luminosity, signal * efficiency], 1)
+    discrepancy = data.observed - signal * efficiency * luminosity - background
+    wanted = _EXPLAINS * (discrepancy[:, None] / np.where(slopes > 0, slopes, np.inf)) ** 2
+    shape = 0.25 / np.where(data.epsilon > 1e-4, data.epsilon, 1.0) ** 2
+    most = np.where(data.epsilon > 1e-4, shape / special.gammaincinv(shape, _UNLUCKY), 1.0)
+    return np.clip(wanted, estimates, most * estimates)
 
 
 def _sequential(truth: Data, signal: Array, roots: Array, test: Test, is_open: Array) -> np.ndarray:

@@ -1,0 +1,161 @@
+"""A counting experiment's intervals as a table, and their coverage as a figure."""
+
+import math
+from typing import Any
+
+import numpy as np
+from rich.console import Group
+
+from dubio.report.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal, styled
+from dubio.report.rounding import common_exponent
+from dubio.report.text import plain, table
+
+Report = dict[str, Any]
+_METHODS = {
+    "toys": ("Profile, adjusted by toys", BLUE),
+    "feldman_cousins": ("Feldman-Cousins", BLUE),
+    "central": ("Classical Neyman", ORANGE),
+    "profile": ("Profile, χ² threshold", RED),
+    "flat": ("Bayesian, flat prior", GREEN),
+    "jeffreys": ("Bayesian, Jeffreys prior", PURPLE),
+}
+_INPUTS = ("background", "efficiency", "luminosity")
+_KINDS = {"interval": "interval", "upper_limit": "upper limit"}
+_FAR_BELOW = 3.0  # standard deviations
+
+
+def counts_text(report: Report) -> Group:
+    methods, level = report["methods"], _level(report)
+    headline, curves = methods[report["headline"]], report.get("coverage", {}).get("methods", {})
+    halves = [(x["upper"] - x["lower"]) / 2 for x in methods.values() if not x["ignores_errors"]]
+    half = min((x for x in halves if 0 < x < math.inf), default=1.0)
+    exponent = common_exponent(headline["value"], half)
+    decimals = max(2 + exponent - math.floor(math.log10(half)), 0)
+    scale = f" / 10^{exponent}" * bool(exponent)
+
+    def number(x: float | None) -> str:
+        if x is None or math.isnan(x):
+            return "" if x is None else "empty"
+        digits = decimals
+        if 0 < x < 10.0 ** (exponent - decimals):  # lest a small end pass for zero
+            digits = min(exponent - math.floor(math.log10(x)), 12)
+        return "0" if x == 0 else "∞" if math.isinf(x) else f"{x / 10.0**exponent:.{digits}f}"
+
+    def span(x: Report) -> str:
+        is_empty = x["interval_status"] == "empty"
+        return "empty" if is_empty else f"[{number(x['lower'])}, {number(x['upper'])}]"
+
+    def row(name: str) -> list[str]:
+        x = methods[name]
+        title = _METHODS[name][0] + ", ignoring the errors" * x["ignores_errors"]
+        least = (_least(curves.get(name, {}).get(kind)) for kind in _KINDS if curves)
+        return [title, number(x["value"]), span(x), number(x["upper_limit"]), *least]
+
+    titles = ["Method", f"Value{scale}", f"{level} interval{scale}", f"{level} upper limit{scale}"]
+    titles += ["Least coverage", "of the limit"] * bool(curves)
+    notes = _notes(report)
+    if headline["toy_error"] > 0:
+        error = headline["toy_error"] / 10.0**exponent
+        notes.insert(0, f"The toys leave the first row's ends uncertain by up to {error:.2g}.")
+    return Group(
+        plain(_inputs(report) + "."),
+        "",
+        plain(
+            f"{_quantity(report).capitalize()}{scale}: {span(headline)} at {level} confidence "
+            f"({_METHODS[report['headline']][0]})"
+        ),
+        "",
+        table(titles, map(row, methods)),
+        "",
+        *map(plain, notes),
+    )
+
+
+def _level(report: Report) -> str:
+    return f"{100 * report['cl']:.10g}%"
+
+
+def _quantity(report: Report) -> str:
+    is_scaled = any(report[name]["value"] != 1 for name in _INPUTS[1:])
+    return "cross section" if is_scaled else "signal"
+
+
+def _inputs(report: Report) -> str:
+    def stated(name: str) -> str:
+        x = report[name]
+        error = f" ± {x['error']:.6g} (ε = {x['epsilon']:g})" if x["error"] else ""
+        return f"{name} {x['value']:.10g}{error}"
+
+    events = f"{report['count']} event" + "s" * (report["count"] != 1)
+    return f"{events}; " + ", ".join(map(stated, _INPUTS))
+
+
+def _least(curve: Report | None) -> str:
+    if curve is None:
+        return ""
+    least, error = min(zip(curve["probability"], curve["error"], strict=True))
+    return f"{100 * least:.1f}%" + f" ± {100 * error:.1f}" * bool(error and least)
+
+
+def _ensemble(report: Report) -> str:
+    toys = report["coverage"]["toys"]
+    if toys is None:
+        return "exact sums over the counts"
+    return f"{toys} toys a point in Cowan's ensemble, with the inputs as the truth"
+
+
+def _notes(report: Report) -> list[str]:
+    methods, background = report["methods"].values(), report["background"]
+    statuses = {x[key] for x in methods for key in ("interval_status", "limit_status")}
+    spread = math.sqrt(background["value"] + background["error"] ** 2)
+    deficit = (background["value"] - report["count"]) / (spread or 1)
+    notes = ["Choose between an interval and a limit before seeing the count, or neither covers."]
+    if "empty" in statuses:
+        notes.append("Empty: that method rejects every signal, as the count is so low.")
+    if "unbounded" in statuses:
+        notes.append("∞: at this level the efficiency or the luminosity could be zero.")
+    if deficit > _FAR_BELOW:
+        notes.append(
+            f"The count is {deficit:.3g} standard deviations below the background alone. Check "
+            "the background before quoting a limit."
+        )
+    if any(report[name]["error"] for name in _INPUTS[1:]):
+        notes.append("The priors are on the signal's expected count; one flat in σ is improper.")
+    if "coverage" in report:
+        truths = report["coverage"]["truths"]
+        notes.append(
+            f"Coverage is the least of {len(truths)} true values from {truths[0]:.6g} to "
+            f"{truths[-1]:.6g}, by {_ensemble(report)}."
+        )
+    return notes
+
+
+@styled()
+def coverage_figure(report: Report) -> Any:
+    from matplotlib.figure import Figure
+
+    found, nominal = report["coverage"], 100 * report["cl"]
+    truths, methods, lowest = found["truths"], found["methods"], nominal
+    figure = Figure(figsize=(9, 1.2 + 1.6 * len(methods)))
+    rows = figure.subplots(len(methods), len(_KINDS), sharex=True, sharey=True)
+    for panels, (name, curves) in zip(rows, methods.items(), strict=True):
+        title, colour = _METHODS[name]
+        for panel, (kind, words) in zip(panels, _KINDS.items(), strict=True):
+            if kind not in curves:
+                panel.set_axis_off()
+                continue
+            percent, errors = (100 * np.array(curves[kind][x]) for x in ("probability", "error"))
+            lowest = min(lowest, np.quantile(percent, 0.1))
+            panel.set_title(f"{title}: {words}", loc="left", fontsize="small")
+            panel.axhline(nominal, color=GREY, linewidth=0.8, linestyle="--")
+            panel.plot(truths, percent, color=colour, linewidth=1.2, marker="." * bool(errors[0]))
+            panel.fill_between(truths, percent - errors, percent + errors, fc=colour, alpha=0.3)
+    room = max(100 - nominal, nominal - lowest)
+    limits = max(lowest - room / 2, 0), min(nominal + 1.5 * room, 100 + room / 10)
+    rows[0, 0].set(xlim=(truths[0], truths[-1]), ylim=limits)
+    rows[0, 0].locator_params(axis="x", nbins=5)
+    figure.supxlabel(f"True {_quantity(report)}", fontsize="medium")
+    figure.supylabel(f"Coverage (%); dashed: the nominal {_level(report)}", fontsize="medium")
+    title = f"Coverage by {_ensemble(report)}\n{literal(_inputs(report), 110)}"
+    figure.suptitle(title, fontsize="medium")
+    return figure
