@@ -51,7 +51,7 @@ def _correlated(contents: Contents, side: int, epsilon: Any, doubt: str) -> Asse
     sources = [*_own_sources(contents, "error", side), *_own_sources(contents, "syst", side)]
     if taken := {x.name for x in sources} & {x.name for x in contents.sources}:
         raise InputError(f'source "{min(taken)}" is named like a measurement\'s error; rename it')
-    sources += contents.sources
+    sources += [dataclasses.replace(x, shifts=x.on_side(side)) for x in contents.sources]
     if epsilon is not None:
         if epsilon.ndim:
             raise InputError("epsilon must be one number for a file with sources or correlations")

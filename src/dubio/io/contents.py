@@ -1,8 +1,8 @@
 """What a file of measurements states, whatever its format."""
 
 import dataclasses
-import math
 import unicodedata
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,10 @@ class QuotedSource:
     epsilon: float | np.ndarray
     per_measurement: bool = False
     rank: int | None = None
+    lower_shifts: np.ndarray | None = None  # where they differ from the upper ones
+
+    def on_side(self, side: int) -> np.ndarray:
+        return self.lower_shifts if side and self.lower_shifts is not None else self.shifts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +77,9 @@ class Contents:
 
     @property
     def is_asymmetric(self) -> bool:
-        return any(plus != minus for row in self.rows for plus, minus in row.errors.values())
+        return any(
+            plus != minus for row in self.rows for plus, minus in row.errors.values()
+        ) or any((source.on_side(1) != source.shifts).any() for source in self.sources)
 
     @property
     def separates_syst(self) -> bool:
@@ -85,36 +91,60 @@ class Contents:
 
 
 def groups_of(rows: list[Quoted]) -> dict[str, list[int]]:
+    return members_by_group([row.group for row in rows], lambda index: rows[index].place)
+
+
+def members_by_group(names: Sequence[str], place: Callable[[int], str]) -> dict[str, list[int]]:
     """Return each group's members. Two spellings of one name would split it unseen."""
     groups: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        groups.setdefault(name, []).append(index)
     spellings: dict[str, str] = {}
-    for index, row in enumerate(rows):
-        plain = unicodedata.normalize("NFKC", row.group).casefold().strip(". ")
-        if (first := spellings.setdefault(plain, row.group)) != row.group:
+    for name, members in groups.items():
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        if (first := spellings.setdefault(plain, name)) != name:
             raise InputError(
-                f"{row.place}: group {row.group!r} is nearly {first!r}; spell them alike, or "
+                f"{place(members[0])}: group {name!r} is nearly {first!r}; spell them alike, or "
                 "rename one"
             )
-        if row.group:
-            groups.setdefault(row.group, []).append(index)
+    groups.pop("", None)
     return groups
 
 
 def require_usable_errors(contents: Contents) -> None:
     """Refuse a measurement whose total error is zero, or beyond what float64 can work with."""
-    for index, row in enumerate(contents.rows):
-        shifts = [source.shifts[index] for source in contents.sources]
-        total, largest = sorted(
-            math.hypot(*(sides[side] for sides in row.errors.values()), *shifts) for side in (0, 1)
-        )
-        if not total:
+    errors = [contents.errors(kind) for kind in ERROR_KINDS]
+    errors += [np.array([source.shifts, source.on_side(1)]) for source in contents.sources]
+    require_usable_totals(
+        np.array([row.value for row in contents.rows]),
+        np.array(errors),
+        contents.rows.__getitem__,
+        is_squared=contents.is_correlated or bool(contents.parameters),
+    )
+
+
+def require_usable_totals(
+    values: np.ndarray,
+    errors: np.ndarray,
+    row_at: Callable[[int], Quoted],
+    *,
+    is_squared: bool = False,
+) -> None:
+    """Do as `require_usable_errors`, for errors of shape (part, side, row)."""
+    with np.errstate(over="ignore"):
+        totals = np.hypot.reduce(errors)
+    least, largest = totals.min(0), totals.max(0)
+    is_fine = least < _FINEST_RELATIVE_ERROR * np.abs(values)
+    is_large = ~(largest <= (_LARGEST_CORRELATED_ERROR if is_squared else np.finfo(float).max))
+    for index in np.flatnonzero((least == 0) | is_fine | is_large)[:1]:
+        row = row_at(int(index))
+        if not least[index]:
             kind = next(iter(row.errors), "error")
-            state = "missing" if not row.errors else "0 on one side" if any(row.errors[kind]) else 0
+            state = "missing" if not row.errors else "0 on one side" if largest[index] else 0
             raise InputError(f'{row.place}: "{kind}" is {state}; give a positive error')
-        if total < _FINEST_RELATIVE_ERROR * abs(row.value):
+        if is_fine[index]:
             raise InputError(
                 f"{row.place}: the error is below {_FINEST_RELATIVE_ERROR:g} of the value, so "
                 "digits would be lost; subtract a common offset from all values"
             )
-        if largest > _LARGEST_CORRELATED_ERROR and (contents.is_correlated or contents.parameters):
-            raise InputError(f"{row.place}: the error is {largest:g}; use a larger unit")
+        raise InputError(f"{row.place}: the error is {largest[index]:g}; use a larger unit")

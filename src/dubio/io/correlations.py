@@ -9,6 +9,7 @@ from dubio.errors import InputError
 
 _FORMS = '"none", "full", a coefficient, a matrix, or a list of [label, label, ρ]'
 _MAX_NAMES_SHOWN = 20
+_ROUNDING = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +26,12 @@ class Names:
     def indices(self, place: str, names: Any) -> list[int]:
         """Return the measurements meant by a label, a group or a list of them."""
         listed = names if isinstance(names, list) and names else [names]
-        indices = [index for name in listed for index in self._named(place, name)]
-        if len(set(indices)) < len(indices):
-            twice = next(i for i in indices if indices.count(i) > 1)
-            raise InputError(f'{place} names "{list(self.labels)[twice]}" twice; keep one')
-        return indices
+        indices: dict[int, None] = {}
+        for index in (index for name in listed for index in self._named(place, name)):
+            if index in indices:
+                raise InputError(f'{place} names "{list(self.labels)[index]}" twice; keep one')
+            indices[index] = None
+        return list(indices)
 
     def _named(self, place: str, name: Any) -> list[int]:
         if not isinstance(name, str) or not (name in self.labels or name in self.groups):
@@ -81,6 +83,21 @@ def as_matrix(correlation: str | float | np.ndarray, size: int) -> np.ndarray:
         return correlation
     coefficient = float(correlation == "full") if isinstance(correlation, str) else correlation
     return np.where(np.eye(size, dtype=bool), 1.0, coefficient)
+
+
+def errors_and_correlation(place: str, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split a covariance into its errors and their correlation."""
+    if not np.isfinite(covariance).all() or (covariance.diagonal() < 0).any():
+        raise InputError(f"{place}: the matrix needs finite numbers, and no negative variance")
+    errors = np.sqrt(covariance.diagonal())
+    with np.errstate(all="ignore"):
+        correlation = np.where(covariance == 0, 0.0, covariance / errors / errors[:, None])
+    for i, j in np.argwhere(np.abs(correlation) > 1 + _ROUNDING)[:1]:
+        raise InputError(
+            f"{place}: the element ({i + 1}, {j + 1}) means a correlation of "
+            f"{correlation[i, j]:.3g}; give one from −1 to 1"
+        )
+    return errors, np.where(np.eye(errors.size, dtype=bool), 1.0, correlation.clip(-1, 1))
 
 
 def _from_blocks(place: str, blocks: list[list[Any]], names: Names) -> np.ndarray:

@@ -1,13 +1,14 @@
 """A long table, in which the group column tells many separate averages apart."""
 
 import dataclasses
-from os import PathLike
 
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.io.contents import Contents, groups_of, require_usable_errors
-from dubio.io.csv_file import read_csv
+from dubio.io.contents import members_by_group, require_usable_totals
+from dubio.io.files import Readable, opened
+from dubio.io.grid import Limits
+from dubio.io.table_file import read_rows
 
 MAX_GROUPED_ROWS = 1_000_000
 MAX_GROUPED_BYTES = 2**26
@@ -25,26 +26,27 @@ class GroupedRows:
     syst: np.ndarray
     epsilon: np.ndarray  # the row's own, else 0.5
     separates_syst: bool  # whether any row has stat or syst
+    caveats: list[str] = dataclasses.field(default_factory=list)
 
 
-def read_grouped(source: str | PathLike[str]) -> GroupedRows:
+def read_grouped(source: Readable) -> GroupedRows:
     """Return the rows of a table in which every row names its group."""
-    contents = read_csv(source, MAX_GROUPED_ROWS, MAX_GROUPED_BYTES)
-    require_usable_errors(contents)
-    return _as_columns(contents)
-
-
-def _as_columns(contents: Contents) -> GroupedRows:
-    rows = contents.rows
-    if ungrouped := next((row for row in rows if not row.group), None):
-        raise InputError(f'{ungrouped.place}: no "group"; name the average that it is part of')
+    file = opened(source, MAX_GROUPED_BYTES)
+    rows = read_rows(file, Limits(MAX_GROUPED_ROWS, MAX_GROUPED_BYTES), units_by_group=True)
+    if "" in rows.groups:
+        place = rows.place(rows.groups.index(""))
+        raise InputError(f'{place}: no "group"; name the average that it is part of')
+    numbers = rows.numbers
+    require_usable_totals(numbers.values, numbers.errors, rows.quoted)
+    error, stat, syst = numbers.errors
     return GroupedRows(
-        groups=groups_of(rows),
-        labels=[row.label for row in rows],
-        values=np.array([row.value for row in rows]),
-        error=contents.errors("error"),
-        stat=contents.errors("stat"),
-        syst=contents.errors("syst"),
-        epsilon=np.array([row.epsilon for row in rows]),
-        separates_syst=contents.separates_syst,
+        groups=members_by_group(rows.groups, rows.place),
+        labels=rows.labels,
+        values=numbers.values,
+        error=error,
+        stat=stat,
+        syst=syst,
+        epsilon=numbers.epsilon,
+        separates_syst=not error.any(0).all(),
+        caveats=rows.caveats,
     )

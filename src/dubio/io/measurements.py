@@ -1,6 +1,7 @@
-"""A file of measurements, CSV or TOML, as a model with its labels and notes."""
+"""A file of measurements, in any format, as a model with its labels and notes."""
 
 import dataclasses
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
@@ -12,9 +13,8 @@ from dubio.io.assembly import Epsilon, assemble
 from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
 from dubio.io.contents import Contents, groups_of, require_usable_errors
 from dubio.io.contents import Prediction as Prediction
-from dubio.io.csv_file import read_csv
-from dubio.io.files import PDG_PREFIX, suffix
-from dubio.io.toml_file import read_toml
+from dubio.io.files import Readable, name_of
+from dubio.io.formats import read_contents
 from dubio.model.checks import require_choice
 from dubio.model.independent import Model
 
@@ -43,8 +43,9 @@ class Measurements:
 
 
 def read(source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None) -> Model:
-    """Return the model for a CSV or TOML file, or for a shipped `example:NAME`.
+    """Return the model for a file, standard input as `-`, `example:NAME` or `pdg:ID`.
 
+    A file is a table (text or xlsx), TOML, a HEPData table, or YAML of gvm-combinations.
     ε is `epsilon`, else the file's, else 0.5. It applies to the systematic errors where the file
     separates them, and with `doubt="total"` to the total errors.
 
@@ -55,12 +56,23 @@ def read(source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None 
 
 
 def read_measurements(
-    source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None
+    source: Readable, *, epsilon: Any = None, doubt: str | None = None
 ) -> Measurements:
+    return read_at_epsilons(source, [epsilon], doubt=doubt)[0]
+
+
+def read_at_epsilons(
+    source: Readable, epsilons: Sequence[Any], *, doubt: str | None = None
+) -> list[Measurements]:
+    """Return the measurements at each ε, from one reading. None is the source's own."""
     if doubt is not None:
         require_choice("doubt", doubt, DOUBTS)
     contents = read_contents(source)
     require_usable_errors(contents)
+    return [_measurements(name_of(source), contents, x, doubt) for x in epsilons]
+
+
+def _measurements(source: str, contents: Contents, epsilon: Any, doubt: str | None) -> Measurements:
     try:
         doubt = _what_is_doubted(contents, doubt)
         upper, epsilon_used = assemble(contents, 0, epsilon, doubt)
@@ -80,14 +92,6 @@ def read_measurements(
         groups=groups_of(contents.rows),
         predictions=[_with_epsilon(prediction, epsilon) for prediction in contents.predictions],
     )
-
-
-def read_contents(source: str | PathLike[str]) -> Contents:
-    if isinstance(source, str) and source.startswith(PDG_PREFIX):
-        from dubio.io.pdg_database import read_pdg
-
-        return read_pdg(source)
-    return read_toml(source) if suffix(source) == ".toml" else read_csv(source)
 
 
 def _what_is_doubted(contents: Contents, wanted: str | None) -> str:

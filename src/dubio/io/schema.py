@@ -1,15 +1,24 @@
 """TOML files, checked against a pydantic schema, with each problem as a sentence."""
 
+import re
 import tomllib
-from os import PathLike
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import pydantic
 
 from dubio.errors import InputError
-from dubio.io.files import read_text, suffix
+from dubio.io.files import MAX_NESTING, File, Readable, opened
 
 _MAX_PROBLEMS_SHOWN = 4
+_MAX_WORD = 200
+_MEASUREMENT_SUFFIXES = (".csv", ".tsv", ".xlsx", ".yaml", ".yml")
+_TEXT_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?|#.*'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?"
+)
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+[\w-]++[ \t]*+){{{MAX_NESTING}}}")
+_LONG_WORD = re.compile(rf"\b\w{{{_MAX_WORD + 1}}}")
 _MISPLACED = {
     "study": "this file describes a study; run it with dubio study",
     "combine": "this file holds measurements; run it with dubio combine, or name it as "
@@ -47,34 +56,51 @@ def as_list(entry: Any) -> Any:
     return entry if isinstance(entry, list) else [entry]
 
 
-def load(schema: type[SchemaT], source: str | PathLike[str], command: str) -> SchemaT:
+def load(schema: type[SchemaT], source: Readable, command: str) -> SchemaT:
     """Return the checked contents of a TOML file that was given to `dubio COMMAND`."""
-    if suffix(source) == ".csv":
-        raise InputError(f"{source}: {_MISPLACED['combine']}")
-    entries = parse_toml(source)
+    file = opened(source)
+    if file.suffix in _MEASUREMENT_SUFFIXES:
+        raise InputError(f"{file}: {_MISPLACED['combine']}")
+    return validated(schema, entries_for(command, file), file)
+
+
+def entries_for(command: str, file: File) -> dict[str, Any]:
+    entries = parse_toml(file)
     if (meant_for := command_for(entries)) not in (None, command):
-        raise InputError(f"{source}: {_MISPLACED[str(meant_for)]}")
-    return validated(schema, entries, source)
+        raise InputError(f"{file}: {_MISPLACED[str(meant_for)]}")
+    return entries
 
 
-def parse_toml(source: str | PathLike[str]) -> dict[str, Any]:
-    text = read_text(source)
+def parse_toml(source: Readable) -> dict[str, Any]:
+    file = opened(source)
+    _require_within_limits(file)
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as problem:
-        raise InputError(f"{source}: not valid TOML: {problem}") from None
+        return tomllib.loads(file.text)
+    except ValueError as problem:
+        raise InputError(f"{file}: not valid TOML: {problem}") from None
+
+
+def _require_within_limits(file: File) -> None:
+    """tomllib recurses into brackets, and takes quadratic time over a long dotted key."""
+    bare, depth = _TEXT_OR_COMMENT.sub("x", file.text), 0
+    for bracket in re.findall(r"[][{}]", bare):
+        depth = depth + 1 if bracket in "[{" else max(depth - 1, 0)
+        if depth > MAX_NESTING:
+            break
+    if depth > MAX_NESTING or _DEEP_KEY.search(bare):
+        raise InputError(f"{file}: nested deeper than the limit of {MAX_NESTING} levels")
+    if _LONG_WORD.search(bare):
+        raise InputError(f"{file}: a number or key is over {_MAX_WORD} characters, the limit")
 
 
 def command_for(entries: dict[str, Any]) -> str | None:
     """Return the command that reads a TOML file with these entries, if they show it."""
-    if "measurement" in entries:
+    if "measurement" in entries or "hepdata" in entries:
         return "combine"
     return "study" if "errors" in entries or "data" in entries else None
 
 
-def validated(
-    schema: type[SchemaT], entries: dict[str, Any], source: str | PathLike[str]
-) -> SchemaT:
+def validated(schema: type[SchemaT], entries: dict[str, Any], source: Readable) -> SchemaT:
     try:
         return schema.model_validate(entries)
     except pydantic.ValidationError as failure:
@@ -88,6 +114,16 @@ def validated(
 def entry_name(kind: str, index: int, name: object) -> str:
     """Return the words for one table in a list, such as `source 2 ("PDF")`."""
     return f"{kind} {index + 1}" + (f' ("{name:.40}")' if name and isinstance(name, str) else "")
+
+
+def refuse_repeats(file: Readable, kind: str, names: Sequence[str]) -> None:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if first.setdefault(name, index) != index:
+            raise InputError(
+                f"{file}: {entry_name(kind, index, name)} has the name of {kind} "
+                f"{first[name] + 1}; rename one"
+            )
 
 
 def _sentence(problem: Any, entries: dict[str, Any]) -> str:

@@ -1,8 +1,5 @@
 """Measurements from a TOML file, with their sources, correlations and parameters."""
 
-from collections.abc import Sequence
-from os import PathLike
-
 import numpy as np
 
 from dubio.errors import InputError
@@ -16,21 +13,28 @@ from dubio.io.contents import (
     groups_of,
 )
 from dubio.io.correlations import Names, as_matrix, parse_correlation, parse_shifts
-from dubio.io.schema import entry_name, load
+from dubio.io.files import Readable, opened
+from dubio.io.schema import entries_for, entry_name, refuse_repeats, validated
 from dubio.io.toml_format import Asymmetric, MeasurementEntry, MeasurementFile, SourceEntry
 from dubio.model.correlated import MAX_CORRELATED, MAX_SOURCES
 from dubio.model.independent import MAX_MEASUREMENTS
 
 
-def read_toml(source: str | PathLike[str]) -> Contents:
-    file, path = load(MeasurementFile, source, "combine"), str(source)
+def read_toml(source: Readable) -> Contents:
+    source = opened(source)
+    entries, path = entries_for("combine", source), str(source)
+    if "hepdata" in entries:
+        from dubio.io.hepdata_file import HepdataFile, read_described_hepdata
+
+        return read_described_hepdata(source, validated(HepdataFile, entries, path))
+    file = validated(MeasurementFile, entries, path)
     stated = {kind: getattr(file, f"{kind}_correlation") for kind in ERROR_KINDS}
     stated = {kind: entry for kind, entry in stated.items() if entry != "none"}
     _require_within_limits(path, file, is_correlated=bool(file.source or stated))
     rows = [_quoted(path, i, entry, file) for i, entry in enumerate(file.measurement)]
-    _refuse_repeats(path, "measurement", [row.label for row in rows])
-    _refuse_repeats(path, "source", [entry.name for entry in file.source])
-    _refuse_repeats(path, "prediction", [entry.label for entry in file.prediction])
+    refuse_repeats(path, "measurement", [row.label for row in rows])
+    refuse_repeats(path, "source", [entry.name for entry in file.source])
+    refuse_repeats(path, "prediction", [entry.label for entry in file.prediction])
     names = Names({row.label: i for i, row in enumerate(rows)}, groups_of(rows))
     correlations = {}
     for kind, entry in stated.items():
@@ -72,16 +76,6 @@ def _require_within_limits(path: str, file: MeasurementFile, *, is_correlated: b
         raise InputError(f"{path}: {size} measurements; the limit is {MAX_MEASUREMENTS}")
     if len(file.source) > MAX_SOURCES:
         raise InputError(f"{path}: {len(file.source)} sources; the limit is {MAX_SOURCES}")
-
-
-def _refuse_repeats(path: str, kind: str, names: Sequence[str]) -> None:
-    first: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if first.setdefault(name, index) != index:
-            raise InputError(
-                f"{path}: {entry_name(kind, index, name)} has the name of {kind} "
-                f"{first[name] + 1}; rename one"
-            )
 
 
 def _quoted(path: str, index: int, entry: MeasurementEntry, file: MeasurementFile) -> Quoted:

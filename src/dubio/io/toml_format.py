@@ -89,12 +89,15 @@ class PredictionEntry(Schema):
     note: str = ""
 
 
-class MeasurementFile(Schema):
+class Description(Schema):
     title: str = ""
     unit: str = ""
     reference: str = ""
     caveats: Annotated[list[str], BeforeValidator(as_list)] = Field([])
     epsilon: _Size = DEFAULT_EPSILON
+
+
+class MeasurementFile(Description):
     polynomial: Annotated[int, Field(ge=1, le=MAX_DEGREE)] | None = None
     error_correlation: _Correlation = "none"
     stat_correlation: _Correlation = "none"

@@ -16,7 +16,7 @@ from dubio.inference.interval import (
     is_calibratable,
     require_calibratable,
 )
-from dubio.io.files import EXAMPLE_PREFIX, PDG_PREFIX
+from dubio.io.files import is_path
 from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
 from dubio.io.schema import Schema, as_list, load, validated
 from dubio.model.checks import require_choice
@@ -161,7 +161,7 @@ def load_study(source: str) -> Study:
     """Return the study in a file. A `data` file of whole errors and one ε is replaced by those."""
     study = load(Study, source, "study")
     resolved = study.model_dump(exclude_none=True)
-    if study.data is not None and not study.data.startswith((EXAMPLE_PREFIX, PDG_PREFIX)):
+    if study.data is not None and is_path(study.data):
         resolved["data"] = str(Path(source).parent / study.data)
     study = validated(Study, resolved, source)
     try:

@@ -1,0 +1,215 @@
+"""Measurements from a HEPData table, alone or with a TOML file that says what is correlated."""
+
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from dubio.errors import InputError
+from dubio.io.contents import Contents, Quoted, QuotedSource
+from dubio.io.correlations import Names, as_matrix, errors_and_correlation, parse_correlation
+from dubio.io.files import File
+from dubio.io.hepdata_table import HepdataTable, Point, hepdata_table, matrix_between
+from dubio.io.kinds import Error, by_kind, kinds_of
+from dubio.io.schema import Schema, as_list, entry_name, refuse_repeats
+from dubio.io.toml_format import Description
+from dubio.io.yaml_documents import parse_yaml
+from dubio.model.correlated import MAX_CORRELATED, MAX_SOURCES
+from dubio.model.independent import MAX_MEASUREMENTS
+
+TOTAL = "total"
+_LARGEST_MISMATCH = 1.5  # between a covariance's errors and the table's; a wrong unit gives more
+_MAX_LISTED = 20
+_Errors = dict[str, tuple[str, Error]]  # one row's errors by label, each with its kind
+
+
+class ErrorEntry(Schema):
+    label: str
+    correlation: Any = None
+    correlation_table: str | None = None
+    covariance_table: str | None = None
+    scale: Annotated[float, Field(gt=0)] | None = None
+    epsilon: Annotated[float, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if [self.correlation, self.correlation_table, self.covariance_table].count(None) != 2:
+            raise ValueError(
+                'give one of "correlation", "correlation_table" and "covariance_table"'
+            )
+        if self.scale and self.correlation is not None:
+            raise ValueError('"scale" multiplies a table; remove it')
+        return self
+
+
+class HepdataFile(Description):
+    hepdata: str
+    column: Annotated[int, Field(ge=1)] | None = None
+    error: Annotated[list[ErrorEntry], BeforeValidator(as_list), Field(max_length=MAX_SOURCES)] = (
+        Field([])
+    )
+
+
+def read_hepdata(file: File, documents: list[Any]) -> Contents:
+    return _contents(
+        file, hepdata_table(file, documents), HepdataFile.model_validate({"hepdata": file.name})
+    )
+
+
+def read_described_hepdata(file: File, settings: HepdataFile) -> Contents:
+    refuse_repeats(file, "error", [entry.label for entry in settings.error])
+    if settings.error[1:] and any(entry.label == TOTAL for entry in settings.error):
+        raise InputError(f'{file}: "{TOTAL}" stands for all errors, so give no other [[error]]')
+    return _contents(file, _table(file, settings.hepdata, settings.column), settings)
+
+
+def _table(file: File, name: str, column: int | None = None) -> HepdataTable:
+    named = file.beside(name)
+    return hepdata_table(named, parse_yaml(named), column)
+
+
+def _contents(file: File, table: HepdataTable, settings: HepdataFile) -> Contents:
+    points = [point for point in table.points if point.value is not None]
+    most = MAX_CORRELATED if settings.error else MAX_MEASUREMENTS
+    if not 1 <= len(points) <= most:
+        raise InputError(f"{table.file}: {len(points)} rows with values; give 1 to {most}")
+    if not settings.error and not any(point.variations for point in points):
+        raise InputError(
+            f'{table.file}: no value has "errors"; if they are in a table of covariances, or this '
+            'is one, name it as a "covariance_table" in a TOML file'
+        )
+    errors = [_labelled_errors(point) for point in points]
+    names = Names({point.label: i for i, point in enumerate(points)}, {})
+    if settings.error and names.size < len(points):
+        names = Names({str(i + 1): i for i in range(len(points))}, {})
+    sources, correlations, epsilon = [], {}, settings.epsilon
+    for index, entry in enumerate(settings.error):
+        place = f"{file}: {entry_name('error', index, entry.label)}"
+        kind, sizes = _taken(place, entry, errors)
+        correlation, sizes = _correlation(place, entry, sizes, file, table, names)
+        if kind == "syst":
+            signs = [_sign(point, entry.label) for point in points]
+            upper, lower = sizes if entry.correlation is None else sizes * np.array(signs)
+            own = epsilon if entry.epsilon is None else entry.epsilon
+            sources.append(QuotedSource(entry.label, upper, correlation, own, lower_shifts=lower))
+            continue
+        if kind in correlations or any(x[0] == kind for row in errors for x in row.values()):
+            raise InputError(
+                f'{place}: the table has another "{kind}" error; use label = "{TOTAL}"'
+            )
+        if kind == "stat" and entry.epsilon:
+            raise InputError(f'{place}: a statistical error is known exactly; remove "epsilon"')
+        epsilon = epsilon if kind == "stat" or entry.epsilon is None else entry.epsilon
+        correlations[kind] = as_matrix(correlation, len(points))
+        for row, (plus, minus) in zip(errors, sizes.T.tolist(), strict=True):
+            row[entry.label] = kind, Error(plus, minus)
+    return Contents(
+        [_quoted(x, row, epsilon) for x, row in zip(points, errors, strict=True)],
+        epsilon,
+        sources,
+        correlations,
+        title=settings.title or table.name,
+        unit=settings.unit or table.unit,
+        caveats=settings.caveats + _caveats(table, errors, settings),
+    )
+
+
+def _labelled_errors(point: Point) -> _Errors:
+    errors = [variation.error for variation in point.variations]
+    try:
+        kinds = kinds_of(errors)
+    except InputError as problem:
+        raise InputError(f"{point.place}: {problem}") from None
+    labelled: _Errors = {}
+    for number, (error, kind) in enumerate(zip(errors, kinds, strict=True), 1):
+        label = error.label or f"error {number}"
+        if label in labelled:
+            raise InputError(f'{point.place}: two errors are labelled "{label:.40}"; rename one')
+        if kind:
+            labelled[label] = kind, error
+    return labelled
+
+
+def _taken(place: str, entry: ErrorEntry, errors: list[_Errors]) -> tuple[str, np.ndarray]:
+    """Remove an error from every row, and return its kind and its sizes, of shape (2, N)."""
+    if entry.label == TOTAL:
+        totals = [
+            np.hypot.reduce([(0.0, 0.0), *(x[:2] for _, x in row.values())]) for row in errors
+        ]
+        for row in errors:
+            row.clear()
+        return "error", np.array(totals).T
+    kinds = {row[entry.label][0] for row in errors if entry.label in row}
+    if not kinds:
+        labels = [*dict.fromkeys(label for row in errors for label in row)][:_MAX_LISTED]
+        listed = ", ".join(f'"{label:.40}"' for label in [*labels, TOTAL])
+        raise InputError(f"{place}: no error in the table has that label; choose from {listed}")
+    taken = [row.pop(entry.label, ("", Error(0.0, 0.0)))[1] for row in errors]
+    return kinds.pop() if len(kinds) == 1 else "syst", np.array([x[:2] for x in taken]).T
+
+
+def _correlation(
+    place: str, entry: ErrorEntry, sizes: np.ndarray, file: File, table: HepdataTable, names: Names
+) -> tuple[str | float | np.ndarray, np.ndarray]:
+    """Return an error's correlation, and its sizes, which a covariance replaces."""
+    if entry.correlation is not None:
+        return parse_correlation(f'{place}: "correlation"', entry.correlation, names), sizes
+    stated = _table(file, entry.covariance_table or entry.correlation_table or "")
+    with np.errstate(over="ignore"):
+        matrix = matrix_between(stated, table) * (entry.scale or 1.0)
+    errors, correlation = errors_and_correlation(place, matrix)
+    if not entry.covariance_table:
+        if not np.allclose(errors, 1, atol=1e-3):
+            raise InputError(
+                f"{place}: a correlation has 1 on its diagonal; give scale = 0.01 if it is in "
+                'percent, or call it a "covariance_table"'
+            )
+        return correlation, sizes
+    units = f"the values are in {table.unit!r:.40} and the matrix in {stated.unit!r:.40}"
+    remedy = f'{units}, so give the "scale" that turns it into the square of their unit'
+    if not sizes.any() and entry.scale is None:
+        raise InputError(f"{place}: the table has no errors to check the unit by; {remedy}")
+    low, high = sizes.min(0) / _LARGEST_MISMATCH, sizes.max(0) * _LARGEST_MISMATCH
+    for i in np.flatnonzero((high > 0) & ((errors < low) | (errors > high)))[:1]:
+        raise InputError(
+            f"{place}: the covariance gives {[*names.labels][i]!r:.40} the error {errors[i]:.4g}, "
+            f'but the table gives {sizes[0, i]:.4g}; check "label", and note that {remedy}'
+        )
+    return correlation, np.array([errors, errors])
+
+
+def _sign(point: Point, label: str) -> float:
+    return next((x.sign for x in point.variations if x.label == label), 1.0)
+
+
+def _quoted(point: Point, errors: _Errors, epsilon: float) -> Quoted:
+    sums = by_kind([error for _, error in errors.values()], [kind for kind, _ in errors.values()])
+    return Quoted(point.place, point.label, point.value or 0.0, sums, epsilon, "")
+
+
+def _caveats(table: HepdataTable, errors: list[_Errors], settings: HepdataFile) -> list[str]:
+    def listed(names: list[str]) -> str:
+        distinct = [*dict.fromkeys(names)]
+        return "; ".join(distinct[:_MAX_LISTED]) + "; …" * (len(distinct) > _MAX_LISTED)
+
+    described = {entry.label for entry in settings.error}
+    found = {
+        "These rows have no value, and are left out": [
+            point.label for point in table.points if point.value is None
+        ],
+        "HEPData does not say what is correlated. These errors are taken as independent between "
+        "rows": [
+            label
+            for row in errors * (len(errors) > 1)
+            for label, (kind, _) in row.items()
+            if kind != "stat" and label not in described
+        ],
+        "These errors shift a value the same way in both variations, so the larger shift is used, "
+        "on that side only": [
+            x.label or "unlabelled"
+            for point in table.points
+            for x in point.variations
+            if x.up * x.down > 0
+        ],
+    }
+    return [f"{text}: {listed(names)}." for text, names in found.items() if names]

@@ -1,0 +1,317 @@
+import io
+import os
+import re
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import dubio
+from dubio.io.formats import read_contents
+from dubio.io.grouped import read_grouped
+from dubio.io.measurements import read_at_epsilons, read_measurements
+from dubio.study.config import load_study
+
+SPLIT = [
+    ("UCN 21", 877.75, {"stat": (0.28, 0.28), "syst": (0.22, 0.16)}),
+    ("B", -880.0, {"stat": (1.1, 1.1), "syst": (0.5, 0.5)}),
+]
+WHOLE = [("A", 200.0, {"error": (5.0, 5.0)}), ("B", 12.5, {"error": (0.25, 0.25)})]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.txt"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def stated(source):
+    return [(row.label, row.value, row.errors) for row in read_contents(source).rows]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,value\nUCN 21,877.75(28)(+22-16)\nB,−880.0(1.1)(5)",
+        "Lab;Result\nUCN 21;877,75 ± 0,28 +0,22 -0,16\nB;-880 ± 0,5 (syst) ± 1,1 (stat)",
+        "label,value,error\nUCN 21,877.75,±0.28 +0.22/-0.16\nB,-880,+-1.1 +-0.5",
+        "Experiment,τ [s],Stat. err.,Syst. err.\nUCN 21,877.75,±0.28,+0.22 −0.16\nB,-880,1.1,0.5",
+        "id,y,errStat,sys+,sys-\nUCN 21,877.75,0.28,+0.22,-0.16\nB,-880,1.1,0.5,0.5",
+        "label,value,Type A,u_B up,u_B down\nUCN 21,877.75,.28,.22,.16\nB,-880,1.1,.5,.5",
+        "label,value,stat,syst_a,syst b,lumi error\nUCN 21,877.75,.28,+.22-.16,0,–\n"
+        "B,-880,1.1,0,.3,.4",
+        "label,value,error (stat),error (syst),total\nUCN 21,877.75,.28,+.22-.16,+.36-.32\n"
+        "B,-880,1.1,.5,1.2",
+        "label   value   stat error   syst error\nUCN 21  877.75  0.28  +0.22 -0.16\n"
+        "B  -880  1.1  0.5",
+        'label value stat syst\n"UCN 21" 877.75 ± 0.28 +0.22 -0.16\nB -880 1.1 0.5 # late',
+        'label value\n"UCN 21" 877.75 ± 0.28 (stat) +0.22 -0.16 (syst)\nB -880.0(11)(5)',
+        "| label | value |\n|:--|--:|\n| UCN 21 | 877.75(28)(+22-16) |\n| B | -880.0(11)(5) |",
+        "UCN 21,877.75(28)(+22-16)\nB,-880.0(11)(5)",
+    ],
+)
+def test_stat_and_syst_however_they_are_written(saved, content):
+    assert stated(saved(content)) == SPLIT
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "label,value,error\nA,200,2.5%\nB,12.5,2 %",
+        "label,value,error (%)\nA,200,2.5\nB,12.5,2%",
+        "label,value,rel_unc_pct\nA,200,2.5\nB,12.5,2",
+        "label,value,relative uncertainty [ppm]\nA,200,25000\nB,12.5,20000",
+        "label,value,error\nA,200 ± 2.5%,\nB,12.5,0.25",
+        'label,value,error\nA,200,5\nB,"12,5","0,25"',
+        "label,mass (MeV),mass_err\nA,200,5 MeV\nB,12.5,0.25",
+        "label,mass_GeV,error_GeV\nA,200,5\nB,12.5,0.25",
+        "label,value,unit\nA,200 ± 5 kg,kg\nB,12.50(25),kg",
+        "Laboratory,x,u(x)\nA,200,5\nB,12.5,0.25",
+        "Laboratory,x / mg,U (k=2)\nA,200,10\nB,12.5,0.5",
+        "Laboratory,Mean,Expanded uncertainty,k\nA,200,10,2\nB,12.5,0.75,3",
+        "detector,value,1σ,year,method\nA,200,5,1999,beam\nB,12.5,0.25,2004,trap",
+        "label,value,+/-,note energy\nA,200,5,7.5\nB,12.5,0.25,13",
+        "#,label,value,sigma\n1,A,200,5\n2,B,12.5,0.25",
+        ",label,value,sd\n0,A,200,5\n1,B,12.5,0.25",
+        ",value,StdErr\nA,200,5\nB,12.5,0.25",
+        "# Two results\n# label value error\nA 2.000e+02 5.0e+00\nB 12.5 0.25",
+        "Results\nValue and error of the mass\n\nlabel value error\n-----\nA 200 5\nB\t12.5\t0.25",
+        "label   value error\n    A   200.0 5.00\n    B    12.5 0.25",
+        "label value error note\nA 200 5\nB  12.5  0.25  a late result",
+        "label\t\tvalue\terror\nA\t200\t5\nB\t\t\t12.5\t0.25",
+        'label,value,error\n"# checked, twice",,\nA,200,5 # new\nB,12.5,0.25',
+        "```csv\nsep=;\nlabel;value;error\nA;200;5\nB;12,5;0,25\n```",
+        "A 200 ± 5\nB 12.50(25)",
+    ],
+)
+def test_whole_errors_however_they_are_written(saved, content):
+    assert stated(saved(content)) == WHOLE
+
+
+def test_rows_may_differ_in_their_kinds_of_error(saved):
+    rows = stated(saved("value,error,stat,syst\n1,2,,\n3,,4,0\n"))
+    assert [x[2] for x in rows] == [{"error": (2, 2)}, {"stat": (4, 4), "syst": (0, 0)}]
+
+
+def test_a_label_of_several_words_needs_no_quotes(saved):
+    assert stated(saved("label value error\nCDF Run II 8 2\n"))[0][:2] == ("CDF Run II", 8)
+
+
+def test_what_is_merged_or_unused_is_reported(saved):
+    data = read_measurements(saved("label,m [eV],stat,syst1,syst2,method\nA,1,1,3,4,beam\n"))
+    assert (data.unit, list(data.upper.errors)) == ("eV", [5])
+    assert '"syst1", "syst2" are added in quadrature' in data.caveats[0]
+    assert 'not used: "method"' in data.caveats[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("ε", "0.5 0.25 0"),
+        ("Error on error (%)", "50 25 0"),
+        ("syst_eps", "50% 0.25 0"),
+        ("DoF", "2 8 inf"),
+        ("ν_eff", "2 8 ∞"),
+        ("repetitions", "3 9 Inf"),
+    ],
+)
+def test_each_row_has_its_own_epsilon(saved, name, cells):
+    rows = "".join(f"1,1,1,{cell}\n" for cell in cells.split())
+    assert read_measurements(saved(f"value,stat,syst,{name}\n{rows}")).epsilon == [0.5, 0.25, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("label,value\nA,1.2(3)\nB,123", 'line 3: "value" is 123; it needs an error'),
+        ("value\n1.2 ± 0.3e-5", "line 2: \"value\" is '1.2 ± 0.3e-5'; the power of ten"),
+        ("value,error\n1.2(3),0.4", "errors in other columns too"),
+        ("value,error\n1.2,(3)", "\"error\" is '(3)'; give an error"),
+        ("value,error\n1.2,0.3 ± 0.1", "give an error"),
+        ("value,stat,syst\n1,1,", '"syst" is empty; give the error, or 0'),
+        ("value,stat,syst\n1,1 ± 2 (syst),1", "give an error"),
+        ("value,stat,syst,total\n1,0.31,0.41,0.58", '"total" is 0.58, but the other errors add'),
+        ("value,stat,syst,syst a,syst b\n1,1,5,3,4", "would count twice"),
+        ("value,stat,syst total,syst a\n1,1,5,3", "would count twice"),
+        ("value,stat,syst correlated\n1,1,1", "seems shared between rows"),
+        ("value,stat,syst,syst_rho\n1,1,1,0.5", "unknown column 'syst_rho'"),
+        ("value,stat,syst,lumi\n1,1,1,2%", "unknown column 'lumi'"),
+        ("value,error²\n1,4", "unknown column 'error²'"),
+        ("value,error,other error\n1,4,n/a", "unknown column 'other error'"),
+        ("value,error,bias\n1,4,about 0.3\n2,4,<0.1", "unknown column 'bias'"),
+        ("value,lower,upper\n5,4,6", "unknown column 'lower'"),
+        ("value,x_err\n5,4", "unknown column 'x_err'"),
+        ("x,y,error\n5,4,1", 'give that name to "x" or "y"'),
+        ("value,sd,se\n5,4,1", 'two columns are named "sd" and "se"'),
+        ("value,error,use\n5,4,no", "seems to select rows"),
+        ("value (GeV),error (MeV)\n80.4,9", "seems to be in 'MeV'"),
+        ("value (MeV),error (meV)\n80.4,9", "seems to be in 'meV'"),
+        ("value_GeV,stat_GeV,syst_MeV\n80.4,0.01,9", "unknown column 'syst_MeV'"),
+        (
+            "value\n80.4(1) GeV\n80400(9) MeV",
+            "line 3: \"value\" is '80400(9) MeV'; the first value",
+        ),
+        ("value,error,unit\n80.4,1,GeV\n80400,9,MeV", "line 3: \"unit\" is 'MeV'"),
+        ("value,error\n80.4 GeV,9 MeV", "\"error\" is '9 MeV'"),
+        ("value,error\nGeV,GeV\n80.4,1", "a unit goes in the header"),
+        ("value,error (95%)\n5,1", "seems to be in '95%'"),
+        ("value,error (2σ)\n5,1", "seems to be in '2σ'"),
+        ("value,2 sigma\n5,1", "unknown column '2 sigma'"),
+        ("value,U\n5,1", "a standard or an expanded uncertainty"),
+        ("value,u,k\n5,1,2", "a standard or an expanded uncertainty"),
+        ("value,relative error\n5,0.1", "a fraction or a percentage"),
+        ("value (%),error (%)\n5,1", "may or may not be relative"),
+        ("value,error\n5%,1%", "percentages too"),
+        ("Errors in percent\nvalue,error\n5,1", "may describe the errors"),
+        ("value,error,dof\n5,1,0", '"dof" is 0; give a number above 0'),
+        ("value,error,dof,epsilon\n5,1,2,0.5", "two columns"),
+        ("label,value,error,year\nCDF, 2022,80433.5,9.4", '"year" is the bare number 9.4'),
+        ("label value error\nA 1.2 0.3 0.4", "line 2: it is unclear how"),
+        ("label value error\nGall 1988 493.6 0.1", "line 2: it is unclear how"),
+        ("label  value  error\nGall 1988  493.6", "line 2: it is unclear how"),
+        ("label value error\nA < 1.2 0.3", "line 2: it is unclear how"),
+        ("label value stat syst\nA 1.2 +0.3 -0.4", '"syst" is -0.4'),
+        ("A 1.2 0.3\nB 1.4 0.2", "no header"),
+        ("1,234(56)\n1,250(40)", "no header"),
+        ("value\n1,234(56)", "decimals or thousands"),
+        ("A 1.2(3)\nlabel value\nB 1.4(2)", "line 1: numbers above the header"),
+        pytest.param("value,error" + ",a" * 500 + "\n1,1", "over 500 columns", id="columns"),
+        pytest.param("value\n" + "1" * 60_000, "over 50000 characters", id="line"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_place(saved, content, message):
+    with pytest.raises(dubio.InputError, match=r"data\.txt.*" + re.escape(message)):
+        read_contents(saved(content))
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_string", "to_excel"])
+def test_what_pandas_writes(tmp_path, writer):
+    frame = pd.DataFrame({"label": ["A", "B"], "value": [200, 12.5], "error": [5, 0.25]})
+    path = tmp_path / ("data.xlsx" if writer == "to_excel" else "data")
+    getattr(frame, writer)(path, index=writer != "to_string")
+    assert stated(path) == WHOLE
+
+
+def workbook(*sheets, edit=None):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    if edit:
+        edit(sheet)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+SHEET = [["Masses"], [], [None, "Label", "Value", "Error"], [None, "A", 200, 5]]
+
+
+def test_a_workbook_gives_what_its_cells_show(saved):
+    def edit(sheet):
+        sheet["D4"].value, sheet["D4"].number_format = 0.025, "0.0%"
+
+    content = workbook([["Read me"]], [*SHEET, [], [None, "B", 12.5, "0,25"]], edit=edit)
+    assert stated(saved(content, "data.xlsx")) == WHOLE
+
+
+def test_a_hidden_sheet_is_not_read(saved):
+    content = workbook(SHEET, SHEET, edit=lambda sheet: setattr(sheet, "sheet_state", "hidden"))
+    assert stated(saved(content, "data.xlsx")) == WHOLE[:1]
+
+
+def repacked(old, new):
+    with zipfile.ZipFile(io.BytesIO(workbook(SHEET))) as given:
+        parts = {name: given.read(name).replace(old, new) for name in given.namelist()}
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+ENTITY = b'<!DOCTYPE worksheet [<!ENTITY a "aaaa">]><worksheet'
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: workbook(SHEET, SHEET), "each hold a table"),
+        (lambda: workbook([[1, 2]]), "no sheet has a header"),
+        (lambda: workbook([*SHEET, [None, "B", 1, "=D4"]]), 'row 5: "Error" is empty'),
+        (lambda: workbook([*SHEET, [None, "B", True, 1]]), "row 5: \"Value\" is 'True'"),
+        (lambda: workbook([*SHEET, [None, "B", 1, 1, 1]]), "row 5: '1' is in a column with no"),
+        (lambda: workbook(SHEET)[:-100], "not a readable xlsx"),
+        (lambda: repacked(b"<sheetData>", b" " * 2**23 + b"<sheetData>"), "unpacked, it is larger"),
+        (lambda: repacked(b'<row r="4"', b'<row r="999999999999"'), "span over"),
+        (lambda: repacked(b"<worksheet", ENTITY), "not a readable xlsx"),
+        (lambda: b"\xd0\xcf\x11\xe0", "save it as xlsx or CSV"),
+    ],
+)
+def test_a_bad_workbook_is_refused(saved, content, message):
+    with pytest.raises(dubio.InputError, match=r"data\.xlsx.*" + re.escape(message)):
+        read_contents(saved(content(), "data.xlsx"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "label\tvalue\terror\r\nA\t200\t5\r\n".encode("utf-16"),
+        b'[[measurement]]\nlabel = "A"\nvalue = 200\nerror = 5',
+        b'{"independent_variables": [{"header": {}, "values": [{"value": "A"}]}], "dependent_variab'
+        b'les": [{"header": {}, "values": [{"value": 2e2, "errors": [{"symerror": 5}]}]}]}',
+        workbook(SHEET),
+    ],
+    ids=["tsv", "toml", "json", "xlsx"],
+)
+def test_standard_input_takes_any_format_and_is_kept(monkeypatch, content):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert stated("-") == stated("-") == WHOLE[:1]
+
+
+def test_a_study_takes_its_data_from_standard_input(monkeypatch, saved):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"1.0(2)\n1.0(3)\n")))
+    assert load_study(str(saved('data = "-"', "study.toml"))).errors == [0.2, 0.3]
+
+
+def test_a_pipe_is_read_once_for_all_epsilons():
+    reader, writer = os.pipe()
+    os.write(writer, b"value error\n1 2\n")
+    os.close(writer)
+    assert [x.epsilon for x in read_at_epsilons(f"/dev/fd/{reader}", [None, 0.1])] == [0.5, 0.1]
+    os.close(reader)
+
+
+def test_a_long_table_has_a_unit_for_each_group(saved):
+    rows = read_grouped(saved("quantity,value,dof\nm,1.0(3)(4) eV,2\nτ,2 +1 -3 s,8\nm,3(1) eV,2\n"))
+    assert (rows.groups, rows.separates_syst) == ({"m": [0, 2], "τ": [1]}, True)
+    assert (rows.values.tolist(), rows.epsilon.tolist()) == ([1, 2, 3], [0.5, 0.25, 0.5])
+    assert rows.error.tolist() == [[0, 1, 1], [0, 3, 1]]
+    assert (rows.stat.tolist(), rows.syst.tolist()) == ([[0.3, 0, 0]] * 2, [[0.4, 0, 0]] * 2)
+
+
+def test_a_long_table_may_pass_the_limit_of_one_average(saved):
+    values = np.random.default_rng(0).normal(size=5000)
+    lines = [f"{i % 1000 / 10},{x},1\n" for i, x in enumerate(values)]
+    rows = read_grouped(saved("group,value,error\n" + "".join(lines)))
+    assert np.array_equal(rows.values, values)
+    assert rows.groups["0.7"] == [7, 1007, 2007, 3007, 4007]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,1(1)\n,2(1)", 'line 3: no "group"'),
+        ("a,1(1) eV\nb,1(1) s\na,2(1) keV", "line 4: \"value\" is '2(1) keV'"),
+        ("a,1(1)\nA,2(1)", "line 3: group 'A' is nearly 'a'"),
+        ("a,1(1)\na,2 +1 -0", 'line 3: "error" is 0 on one side'),
+    ],
+)
+def test_a_bad_long_table_is_refused(saved, rows, message):
+    with pytest.raises(dubio.InputError, match=re.escape(message)):
+        read_grouped(saved("group,value\n" + rows))
