@@ -37,7 +37,8 @@ def written(folder, text, name="table.csv"):
 
 
 def by_group(found):
-    rows = (dict(zip(found.columns, x, strict=True)) for x in zip(*found.columns.values()))  # noqa: B905
+    columns = found.columns.values()
+    rows = (dict(zip(found.columns, x, strict=True)) for x in zip(*columns, strict=True))
     return {row["group"]: row for row in rows}
 
 

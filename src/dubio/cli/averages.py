@@ -30,6 +30,8 @@ def averages(
     as_json: AsJson = False,
 ) -> None:
     """Average each group in SOURCE, and rank where errors on errors change the answer most."""
+    from rich.console import Console
+
     from dubio.cli import cache
     from dubio.cli.commands import print_report
     from dubio.report import outputs, ranking
@@ -38,9 +40,12 @@ def averages(
     if csv is not None:
         outputs.require_output(csv, [".csv"], [source])
     cache.enable()
-    found = ranking.averages(
-        source, epsilon=epsilon, doubt=doubt, cl=cl, calibrate=top * calibrate, seed=seed
-    )
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    with console.status("Averaging." + " Calibrating takes seconds for each." * calibrate):
+        found = ranking.averages(
+            source, epsilon=epsilon, doubt=doubt, cl=cl, calibrate=top * calibrate, seed=seed
+        )
     if csv is not None:
         outputs.write(csv, averages_csv(found))
     print_report(averages_report(found, source, cl, seed), as_json, lambda x: averages_text(x, top))

@@ -71,8 +71,8 @@ def average_all(groups: Groups, cl: float) -> dict[str, Columns]:
     """Return each group's best fit, posterior and PDG average, under the names of `combine`."""
     everything = np.arange(len(groups.sizes))
     with ThreadPoolExecutor(core_count() + 2) as pool:  # some wait for another's compiling
-        doubted = _submit(pool, lambda x: _doubted(x, cl), groups, everything, _FITTED_TOGETHER)
         usual = _submit(pool, lambda x: _usual(x, cl), groups, everything, _AVERAGED_TOGETHER)
+        doubted = _submit(pool, lambda x: _doubted(x, cl), groups, everything, _FITTED_TOGETHER)
         return doubted() | usual()
 
 

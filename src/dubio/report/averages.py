@@ -65,11 +65,12 @@ def averages_text(report: Result, top: int) -> Group:
 
 def _summary(report: Result) -> Iterator[str]:
     rows = report["averages"]
+    size = sum(x["size"] for x in rows)
     law = "each row's ε" if report["epsilon"] is None else f"ε = {report['epsilon']:g}"
     doubted = "systematic errors, or the whole error where it is not split"
     yield (
         f"{report['source']}: {len(rows)} average{'s' * (len(rows) > 1)} of "
-        f"{sum(x['size'] for x in rows)} measurements, {law} on the "
+        f"{size} measurement{'s' * (size > 1)}, {law} on the "
         f"{doubted if report['doubt'] == 'syst' else 'total errors'}."
     )
     over = [sum(x["change"] > level for x in rows) for level in (0.5, 1)]

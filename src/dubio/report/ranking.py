@@ -10,7 +10,7 @@ from dubio.errors import InputError, Status
 from dubio.inference.interval import LEVELS_REMEDY, is_calibratable
 from dubio.inference.many import MAX_GROUP_SIZE, Columns, Groups, average_all, calibrate_some
 from dubio.io.contents import Contents
-from dubio.io.files import PDG_PREFIX
+from dubio.io.files import PDG_PREFIX, suffix
 from dubio.io.grouped import GroupedRows, read_grouped
 from dubio.io.measurements import DOUBTS
 from dubio.io.pdg_database import Stored, read_review
@@ -19,6 +19,10 @@ from dubio.model.gamma import ErrorOnError
 from dubio.numerics.precision import as_floats
 
 REVIEW = "pdg"
+_FIELDS = (
+    *("value", "lower", "upper", "tied_value", "piece_count", "monte_carlo_error", "mean", "std"),
+    *("upper_error", "lower_error", "scale_factor", "status"),
+)
 # To reproduce a stored average: the mean to this part of an error; the errors and S to this part.
 _SAME_MEAN, _SAME_ERROR = 0.01, 0.002
 
@@ -69,6 +73,8 @@ def load(source: str | PathLike[str]) -> Loaded:
         return _review()
     if isinstance(source, str) and source.startswith(PDG_PREFIX):
         raise InputError(f"{source} is one quantity; run dubio combine on it, or give pdg for all")
+    if suffix(source) in (".toml", ".yaml", ".yml"):
+        raise InputError(f'{source}: give a table with a column "group", or run dubio combine')
     rows = read_grouped(source)
     for name, members in rows.groups.items():
         if len(members) > MAX_GROUP_SIZE:
@@ -125,8 +131,7 @@ def ranked(
     for method in ("cowan", "bayesian", "pdg"):
         result = methods[method]
         result["status"] = _texts([x.name.lower() for x in Status])[result["status"]]
-        names = dict.fromkeys(x for x in ("value", "lower", "upper", *result) if x in result)
-        columns |= {f"{method}_{name}": result[name] for name in names}
+        columns |= {f"{method}_{name}": result[name] for name in sorted(result, key=_FIELDS.index)}
     columns |= loaded.facts
     if "stored_value" in columns:
         columns["stored_is_reproduced"] = _is_reproduced(columns)
