@@ -61,6 +61,8 @@ def solar_text(report: dict[str, Any]) -> Group:
 
 
 def _cell(x: dict[str, float]) -> str:
+    if x["lower"] == x["upper"]:
+        return f"{x['value']:g}, fixed"
     return with_errors(x["value"], x["value"] - x["lower"], x["upper"] - x["value"])
 
 

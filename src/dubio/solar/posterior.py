@@ -61,7 +61,7 @@ def sample(
     model = error_model(inputs, ErrorOnError.from_epsilon(epsilon) if epsilon > _NO_DOUBT else None)
     likelihood = likelihood_of(inputs, conversion, model)
     shapes = np.asarray(evaluate(finite_shape, likelihood.system.rows.doubt[:, 0]))
-    is_uncertain = inputs.flux_factor.any(1)
+    is_uncertain = np.abs(inputs.flux_factor).max(1) > 0
     names = {
         "fluxes": [name for name, x in zip(inputs.sources, is_uncertain, strict=True) if x],
         "error_ratios": [source.name for source in model.doubted],
@@ -113,7 +113,7 @@ def _run(
     for found, is_divergent in windows(density, data, walls, starts, covariance, WARMUP, rng):
         ratios = others(found, rng)
         numbers = np.concatenate([found.position[:, : series.TERMS], ratios], 1)
-        yield _Window(numbers, found.log_density, is_divergent, (ratios < 0).any(1))
+        yield _Window(numbers, found.log_density, is_divergent, ratios.min(1, initial=0) < 0)
 
 
 def _collected(

@@ -141,7 +141,7 @@ def _flux_factor(settings: Settings) -> np.ndarray:
     shifts *= (np.array([x.relative_error for x in sources]) / np.linalg.norm(shifts, axis=1))[
         :, None
     ]
-    return np.linalg.qr(shifts.T, mode="r").T
+    return np.linalg.qr(shifts.T).R.T
 
 
 def _systematics(rates: Columns, bins: Columns, detector: str) -> dict[str, Systematic]:

@@ -72,9 +72,10 @@ class Settings(Schema):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        experiments = [*(x.name for x in self.target), self.recoil.name]
         for kind, names in (
             ("sources", [x.name for x in self.source]),
-            ("targets or detectors", [x.name.casefold() for x in (*self.target, self.recoil)]),
+            ("targets or detectors", [x.casefold() for x in experiments]),
         ):
             if repeated := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f'two {kind} are named "{repeated[0]}"')

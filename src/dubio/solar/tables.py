@@ -106,8 +106,6 @@ def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = Fa
         )
     if not 1 <= len(table.rows) <= most_rows:
         raise InputError(f"{path}: {len(table.rows)} rows; give 1 to {most_rows:,}")
-    for row in table.rows:
-        row.cells.update({x: row.cells[x].removesuffix("%").strip() for x in percents})
     numbers = table.numbers([x for x in needed if x not in ("label", "target")] + percents)
     found = Columns(table, {name: np.array(x) for name, x in numbers.items()})
     for name, column in found.numbers.items():
