@@ -33,6 +33,7 @@ def reversed_rows(text):
         ("recoil.csv", lambda x: "\ufeff" + x.replace(",", ";").replace(".", ",")),
         ("rates.csv", lambda x: x.replace("gallium", " Gallium ").replace("\n", "\r\n")),
         ("gallium.csv", reversed_rows),
+        ("chlorine.csv", lambda x: x.replace("\n", "\r")),
         ("rates.csv", lambda x: x.replace("syst\n", "syst,checked\n").replace("3.9", "3.9,no")),
         ("boron-8.csv", lambda x: x + "0,0\n16.5,0\n"),
     ],

@@ -88,7 +88,7 @@ def read_bins(path: Path) -> Columns:
 
 def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = False) -> Columns:
     text = read_text(path)
-    if not re.search(r"(?im)^(?!\s*#).*\bvalue\b", text):
+    if not any("value" in line.partition("#")[0].lower() for line in text.splitlines()):
         raise InputError(f"{path}: no header; put the line {','.join(needed)} above the rows")
     table = parse_table(text, str(path))
     percents = [x for x in table.columns if has_percents and x.endswith(PERCENT)]
