@@ -16,6 +16,7 @@ from typing import NamedTuple
 from dubio.errors import InputError
 from dubio.io.contents import DEFAULT_EPSILON, Contents, Quoted, Sides
 from dubio.io.files import PDG_PREFIX
+from dubio.io.notation import parse_quantity
 
 _MAX_NAMED = 8
 _AVERAGE = "AC"  # the type of a summary value that is a weighted average
@@ -48,11 +49,6 @@ _RELATED = """
     WHERE (parent_id = :id OR id IN (SELECT target_id FROM pdgid_map WHERE source_id = :id))
         AND id IN (SELECT pdgid_id FROM pdgmeasurement) ORDER BY sort"""
 
-_NUMBER = r"\d*\.?\d+"
-_ERROR = re.compile(rf"\+({_NUMBER})?-({_NUMBER})")
-_PRINTED = re.compile(
-    rf"\(?(?P<value>[+-]?{_NUMBER})(?P<errors>(?:{_ERROR.pattern})+)\)?(?:E(?P<power>[+-]?\d+))?"
-)
 _RESCALED = re.compile(r"our\s+(shown\s+)?best")
 _NOT_SPLIT = re.compile(r"first\s+(error|uncertainty)\s+is\s+(their|the)\s+(total\s+)?experiment")
 
@@ -200,15 +196,11 @@ def _stored_numbers(entry: sqlite3.Row) -> tuple[float, list[Sides]] | None:
 
 def _printed_numbers(entry: sqlite3.Row) -> tuple[float, list[Sides]] | None:
     """The database holds some entries, such as those with three errors, as text alone."""
-    found = _PRINTED.fullmatch("".join(entry["value_text"].split()))
-    if found is None:
+    try:
+        value, errors, rest = parse_quantity(entry["value_text"])
+    except InputError:
         return None
-
-    def number(digits: str) -> float:
-        return float(f"{digits}e{found['power'] or 0}")
-
-    errors = _ERROR.findall(found["errors"])
-    return number(found["value"]), [Sides(number(up or down), number(down)) for up, down in errors]
+    return (value, [Sides(x.plus, x.minus) for x in errors]) if errors and not rest else None
 
 
 def _in_quadrature(parts: list[Sides]) -> Sides:

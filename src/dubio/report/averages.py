@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Group
 
+from dubio.io.files import name_of
 from dubio.report.exports import csv_text
 from dubio.report.ranking import Averages
 from dubio.report.rounding import common_exponent, power_of_ten, to_precision, with_errors
@@ -69,7 +70,7 @@ def _summary(report: Result) -> Iterator[str]:
     law = "each row's ε" if report["epsilon"] is None else f"ε = {report['epsilon']:g}"
     doubted = "systematic errors, or the whole error where it is not split"
     yield (
-        f"{report['source']}: {len(rows)} average{'s' * (len(rows) > 1)} of "
+        f"{name_of(report['source'])}: {len(rows)} average{'s' * (len(rows) > 1)} of "
         f"{size} measurement{'s' * (size > 1)}, {law} on the "
         f"{doubted if report['doubt'] == 'syst' else 'total errors'}."
     )

@@ -37,7 +37,6 @@ class Averages(NamedTuple):
 class Loaded(NamedTuple):
     rows: GroupedRows
     facts: Columns  # what the source says of each group
-    caveats: list[str]
 
 
 def averages(
@@ -81,7 +80,7 @@ def load(source: str | PathLike[str]) -> Loaded:
             raise InputError(
                 f"{source}: group {name!r} has {len(members)} rows; the limit is {MAX_GROUP_SIZE}"
             )
-    return Loaded(rows, {}, [])
+    return Loaded(rows, {})
 
 
 def _review() -> Loaded:
@@ -97,6 +96,7 @@ def _review() -> Loaded:
         syst=joined.errors("syst"),
         epsilon=np.array([row.epsilon for row in joined.rows]),
         separates_syst=joined.separates_syst,
+        caveats=caveats,
     )
     facts = {
         "title": _texts([x.title for x in each]),
@@ -105,7 +105,7 @@ def _review() -> Loaded:
     }
     stored = np.array([x.stored for x in listings.values()], float).T
     facts |= {f"stored_{name}": x for name, x in zip(Stored._fields, stored, strict=True)}
-    return Loaded(rows, facts, caveats)
+    return Loaded(rows, facts)
 
 
 def ranked(
@@ -136,7 +136,8 @@ def ranked(
     if "stored_value" in columns:
         columns["stored_is_reproduced"] = _is_reproduced(columns)
     shared = float(groups.epsilon[0]) if np.ptp(groups.epsilon) == 0 else None
-    return Averages({name: x[order] for name, x in columns.items()}, shared, doubt, loaded.caveats)
+    in_order = {name: x[order] for name, x in columns.items()}
+    return Averages(in_order, shared, doubt, loaded.rows.caveats)
 
 
 def _as_groups(rows: GroupedRows, epsilon: float | None, doubt: str) -> Groups:
