@@ -1,4 +1,4 @@
-"""How often any rule's intervals hold the true value: by exact sums over counts, or else by toys."""
+"""The coverage of any interval rule: by exact sums over counts, or else by toys."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

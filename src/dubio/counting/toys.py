@@ -22,8 +22,8 @@ _SIGMAS = 4.0  # how many standard errors settle that a p-value is above or belo
 # Small errors smear q a little among the toys that repeat the observed count. Were half of those
 # ranked below the data, the test would be a mid-p one, which under-covers. Within this, they tie.
 _TIE = 1.0
-_EXPLAINS = 2.0  # the variance that explains a discrepancy, over its square
-_UNLUCKY = 0.16  # the probability of an error that is quoted as small as the inflated truth implies
+_EXPLAINS = (2.0, 20.0)  # variances that explain a discrepancy, over its square
+_UNLUCKY = 0.16  # how rarely an error is quoted too small by more than is tried, times k if k < 1
 
 
 class Test(NamedTuple):
@@ -67,25 +67,29 @@ def p_values(data: Data, signal: Array, test: Test) -> np.ndarray:
     roots, nuisances = profiled(data, signal, _STEPS)
     doubt = 2 * data.epsilon**2
     estimates = (data.errors**2 + doubt * (nuisances - data.values) ** 2) / (1 + doubt)
-    inflated = _inflated(data, signal, estimates)
-    largest = np.zeros(len(signal))
-    for suspect in (3, 0, 1, 2):
-        variances = np.where(np.arange(3) == suspect, inflated, estimates)
-        is_open = (largest <= test.tail) & ((suspect == 3) | (variances > estimates).any(1))
-        truth = data._replace(values=nuisances, errors=np.sqrt(variances))
-        largest = np.maximum(largest, _sequential(truth, signal, roots, test, is_open))
+    truth = data._replace(values=nuisances, errors=np.sqrt(estimates))
+    largest, previous = _sequential(truth, signal, roots, test, signal >= 0), estimates
+    for inflated in _inflations(data, signal, estimates):
+        for suspect in np.eye(3, dtype=bool):
+            is_open = (largest <= test.tail) & (suspect & (inflated > 1.1 * previous)).any(1)
+            if is_open.any():
+                errors = np.sqrt(np.where(suspect, inflated, estimates))
+                known = data._replace(errors=errors, epsilon=0 * errors)
+                truth = data._replace(values=profiled(known, signal).nuisances, errors=errors)
+                largest = np.maximum(largest, _sequential(truth, signal, roots, test, is_open))
+        previous = inflated
     return largest
 
 
-def _inflated(data: Data, signal: Array, estimates: Array) -> np.ndarray:
-    """Return the variances that would each explain the whole discrepancy, as far as is credible."""
+def _inflations(data: Data, signal: Array, estimates: Array) -> list[np.ndarray]:
+    """Return variances that would each explain the whole discrepancy, as far as ε allows them."""
     background, efficiency, luminosity = data.values.T
     slopes = np.stack([np.ones_like(signal), signal * luminosity, signal * efficiency], 1)
     discrepancy = data.observed - signal * efficiency * luminosity - background
-    wanted = _EXPLAINS * (discrepancy[:, None] / np.where(slopes > 0, slopes, np.inf)) ** 2
-    shape = 0.25 / np.where(data.epsilon > 1e-4, data.epsilon, 1.0) ** 2
-    most = np.where(data.epsilon > 1e-4, shape / special.gammaincinv(shape, _UNLUCKY), 1.0)
-    return np.clip(wanted, estimates, most * estimates)
+    squares = (discrepancy[:, None] / np.where(slopes > 0, slopes, np.inf)) ** 2
+    shape = 0.25 / np.maximum(data.epsilon, 1e-4) ** 2
+    most = shape / special.gammaincinv(shape, _UNLUCKY * np.minimum(shape, 1))
+    return [np.clip(factor * squares, estimates, most * estimates) for factor in _EXPLAINS]
 
 
 def _sequential(truth: Data, signal: Array, roots: Array, test: Test, is_open: Array) -> np.ndarray:
