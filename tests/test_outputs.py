@@ -113,9 +113,15 @@ def test_a_verbs_result_shows_its_rounded_value_and_its_status():
     numbers = np.array([6.6743e-11, 6.6741e-11, 6.6747e-11])
     pieces = np.array([numbers[1:], [np.nan, np.nan]])
     rows = dict(rows_of(dubio.Interval(*numbers, pieces, 0.0, np.int32(5))._repr_html_()))
-    assert rows["result"] == "(6.67430 +0.0004 -0.00020) × 10⁻¹¹"
+    assert rows["mu, rounded"] == "(6.67430 +0.0004 -0.00020) × 10⁻¹¹"
     assert rows["pieces"] == "[[6.6741e-11, 6.6747e-11]]"
     assert rows["status"] == dubio.Status.IMPRECISE.explanation
+
+
+def test_draws_show_as_their_median_and_central_interval():
+    draws, none = {"<b>": np.linspace(0, 100, 1001)}, np.int32(0)
+    rows = dict(rows_of(dubio.Samples(draws, 1.0, 900.0, none, none, None, None)._repr_html_()))
+    assert rows["median['<b>'], rounded"] == "50 ± 34"
 
 
 def test_a_batch_shows_its_first_rows_and_counts_every_failure():
@@ -124,7 +130,7 @@ def test_a_batch_shows_its_first_rows_and_counts_every_failure():
     html = dubio.WeightedMean(mean, mean / 10, mean, mean, status)._repr_html_()
     assert "2 of 1,000 not converged" in html
     assert [row[1] for row in rows_of(html)] == [
-        "result",
+        "mean, rounded",
         "2.00 ± 0.20",
         "-",
         *["2.00 ± 0.20"] * 18,
@@ -190,6 +196,17 @@ def test_a_bad_output_is_refused_before_the_computation(command, options, messag
     assert isinstance(done.exception, dubio.InputError)
     assert message in str(done.exception)
     assert (computed, Path("data.csv").read_text()) == ([], "value,error\n1,1\n")
+
+
+def test_a_file_that_the_input_names_is_an_input_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(combining.cache, "favour_compiling", lambda: None)
+    (tmp_path / "matrix.csv").write_text("1 0.5\n0.5 1\n")
+    (tmp_path / "data.yaml").write_text(
+        "global: {n_meas: 2, n_syst: 0}\nsyst: []\ndata:\n  stat_cov_path: matrix.csv\n"
+        "  measurements: [{label: a, central: 1}, {label: b, central: 2}]\n"
+    )
+    arguments = ["combine", str(tmp_path / "data.yaml"), "--csv", str(tmp_path / "matrix.csv")]
+    assert "it is an input" in str(CliRunner().invoke(app, arguments).exception)
 
 
 def test_one_failed_file_loses_neither_the_text_nor_the_other_files(command):

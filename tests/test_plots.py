@@ -123,8 +123,9 @@ def test_the_density_with_known_errors_is_a_product_of_convolutions(is_sampled):
         return np.prod(stats.t.pdf(residuals, 2) @ weights, -1)
 
     expected = product(points) / integrate.quad(product, -300, 300, points=values)[0]
-    found = marginal_density(model, points, 0, evidence, 0)
-    np.testing.assert_allclose(found, expected, rtol=0.03 if is_sampled else 1e-4)
+    found = np.array([marginal_density(model, points, 0, evidence, seed) for seed in range(30)])
+    noise = 4 * stats.sem(found) * is_sampled
+    np.testing.assert_array_less(np.abs(found.mean(0) - expected), noise + 1e-4 * expected)
 
 
 def test_the_scan_has_a_bar_for_each_piece_and_a_band_only_between_whole_intervals(ax):

@@ -11,7 +11,7 @@ from dubio.combining.verb import MAX_SCAN_POINTS, Settings, combination_of
 from dubio.errors import InputError
 from dubio.report.combination import combination_text
 from dubio.report.figures import PICTURES
-from dubio.report.outputs import files_behind, require_output
+from dubio.report.outputs import require_output
 
 _PLOTTED_EPSILONS = "0,0.1,0.2,0.3,0.5,0.7,1"
 _ENDINGS = {"plot": PICTURES, "report": (".html", ".htm"), "csv": (".csv",), "latex": (".tex",)}
@@ -28,8 +28,6 @@ def combine(
 ) -> None:
     """`outputs` holds the file, if any, of each option that writes one."""
     paths = {option: path for option, path in outputs.items() if path is not None}
-    for option, path in paths.items():
-        require_output(path, _ENDINGS[option], files_behind(file))
     kinds = _kinds(kind, "plot" in paths, correlations is not None)
     if epsilons is None and "epsilon" in kinds:
         epsilons = _PLOTTED_EPSILONS
@@ -40,11 +38,14 @@ def combine(
     )
     if settings.toys is None:
         cache.favour_compiling()
+    reading = settings.read(file)
+    for option, path in paths.items():
+        require_output(path, _ENDINGS[option], reading.files)
     cache.enable()
     console = Console(stderr=True)
     console.quiet = not console.is_terminal
     with console.status("Combining. A new shape of file first compiles, for a minute or so."):
-        result = combination_of(file, settings, cache.stored)
+        result = combination_of(reading, settings, cache.stored)
     problems = []
     try:
         print_report(result.report, as_json, combination_text)

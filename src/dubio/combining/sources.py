@@ -1,27 +1,52 @@
 """What is combined: a file, or a model from Python."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from dubio.errors import InputError
 from dubio.io.assembly import Epsilon
-from dubio.io.measurements import Measurements, read_measurements
+from dubio.io.files import PDG_PREFIX, File, opened
+from dubio.io.measurements import Measurements, read_at_epsilons
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Independent, Model
 from dubio.model.variations import with_epsilon
 from dubio.numerics.precision import is_traced
-from dubio.report.outputs import PathName
+from dubio.report.outputs import PathName, files_behind
 
 
-def readings_of(
+class Reading(NamedTuple):
+    name: str
+    measurements: list[Measurements]  # at each ε
+    files: list[PathName]  # all that were read
+
+
+@dataclasses.dataclass(frozen=True)
+class _WatchedFile(File):
+    """A file that notes the further files that it names."""
+
+    named: list[PathName] = dataclasses.field(default_factory=list)
+
+    def beside(self, name: str | Path) -> File:
+        self.named.append((self.folder / name).absolute())
+        return super().beside(name)
+
+
+def reading_of(
     source: PathName | Model, epsilons: Sequence[float | None], doubt: str | None
-) -> list[Measurements]:
-    """Return the measurements at each ε. None is the source's own."""
+) -> Reading:
+    """An ε of None is the source's own."""
+    if isinstance(source, str) and source.startswith(PDG_PREFIX):
+        return Reading(source, read_at_epsilons(source, epsilons, doubt=doubt), [])
     if isinstance(source, str | os.PathLike):
-        return [read_measurements(source, epsilon=x, doubt=doubt) for x in epsilons]
+        file = _WatchedFile(**vars(opened(source)))
+        found = read_at_epsilons(file, epsilons, doubt=doubt)
+        return Reading(file.name, found, [*files_behind(source), *file.named])
     if not isinstance(source, Independent | Correlated):
         raise InputError(
             f"source is a {type(source).__name__}; give a file's name, or a model from "
@@ -33,7 +58,8 @@ def readings_of(
     own = "total" if isinstance(model, Independent) and model.stat is None else "syst"
     if doubt is not None:
         raise InputError("a model already says what is doubted, so leave doubt out")
-    return [_measurements(model if x is None else with_epsilon(model, x), own) for x in epsilons]
+    models = (model if x is None else with_epsilon(model, x) for x in epsilons)
+    return Reading("A model", [_measurements(x, own) for x in models], [])
 
 
 def _measurements(model: Model, doubt: str) -> Measurements:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,14 +11,14 @@ import numpy as np
 
 from dubio.combining.comparisons import comparisons, correlation_scan
 from dubio.combining.result import Combination
-from dubio.combining.sources import readings_of
+from dubio.combining.sources import Reading, reading_of
 from dubio.errors import InputError
 from dubio.inference import combination
 from dubio.io.measurements import Measurements
 from dubio.model.independent import Independent, Model
 from dubio.numerics.batching import tuned_jit
 from dubio.numerics.precision import as_floats, float64_scope
-from dubio.report.outputs import PathName, files_behind
+from dubio.report.outputs import PathName
 from dubio.toys.ensembles import checked_count
 
 MAX_SCAN_POINTS = 50
@@ -35,6 +34,9 @@ class Settings:
     scan_epsilon: Sequence[float]
     scan_correlation: dict[str, Sequence[float]]
     hierarchical: bool
+
+    def read(self, source: PathName | Model) -> Reading:
+        return reading_of(source, [self.epsilon, *self.scan_epsilon], self.doubt)
 
 
 def combine(
@@ -72,20 +74,15 @@ def combine(
         {name: _points("scan_correlation", x) for name, x in (scan_correlation or {}).items()},
         hierarchical,
     )
-    return combination_of(source, settings, _jit, labels, unit)
+    reading = settings.read(source)
+    data, *by_epsilon = reading.measurements
+    named = reading._replace(measurements=[_named(data, labels, unit), *by_epsilon])
+    return combination_of(named, settings, _jit)
 
 
-def combination_of(
-    source: PathName | Model,
-    settings: Settings,
-    jit: combination.Jit,
-    labels: Sequence[str] | None = None,
-    unit: str | None = None,
-) -> Combination:
-    cl, seed, toys = settings.cl, settings.seed, settings.toys
-    epsilons = settings.scan_epsilon
-    data, *by_epsilon = readings_of(source, [settings.epsilon, *epsilons], settings.doubt)
-    data = _named(data, labels, unit)
+def combination_of(reading: Reading, settings: Settings, jit: combination.Jit) -> Combination:
+    cl, seed, toys, epsilons = settings.cl, settings.seed, settings.toys, settings.scan_epsilon
+    data, *by_epsilon = reading.measurements
     scan = [({"epsilon": x}, varied) for x, varied in zip(epsilons, by_epsilon, strict=True)]
     model = data.model()
     if settings.hierarchical and (model.parameter_shape or model.size < 2):
@@ -103,14 +100,13 @@ def combination_of(
     sides = data.upper.total_errors, (data.lower or data.upper).total_errors
     variations = [varied.model() for _, varied in scan]
     found = combination.combine(model, sides, apart, variations, cl, seed, toys, jit)
-    file = None if isinstance(source, Model) else os.fspath(source)
     report = {
         "methods": found.methods
         | (_hierarchical(model, cl, seed, toys, notes) if settings.hierarchical else {}),
         "goodness_of_fit": found.goodness_of_fit,
         "tensions": [{"between": pair} | x for pair, x in zip(pairs, found.tensions, strict=True)],
         "scan": [point | x for (point, _), x in zip(scan, found.variations, strict=True)],
-        "source": "A model" if file is None else file,
+        "source": reading.name,
         "title": data.title,
         "unit": data.unit,
         "parameters": data.parameters,
@@ -125,7 +121,7 @@ def combination_of(
         "measurements": _measurements(data, model, found.breakdown),
         "predictions": [dataclasses.asdict(x) for x in data.predictions],
     }
-    return Combination(report, model, () if file is None else files_behind(file))
+    return Combination(report, model, reading.files)
 
 
 @functools.cache

@@ -77,7 +77,8 @@ def measurements(
         side.tick_params(which="both", length=0)
     ax.set_xlim(_limits([*rows, *predictions], [x.methods[name] for name in ("cowan", *names)]))
     subject.value_axis(ax.xaxis, report, x)
-    ax.set_title(f"{epsilon_text(report)}; {subject.level(report)} intervals", fontsize="small")
+    settings = f"{epsilon_text(report)}; {subject.level(report)} intervals"
+    ax.set_title(settings, fontsize="small", loc="right")
     return ax
 
 

@@ -81,7 +81,7 @@ def _fill(root: Element, section: Section) -> None:
         row = SubElement(body, "tr")
         _text(row, "th", name, scope="row", style="text-align:left")
         for cell in cells:
-            is_number = not re.search("[a-z]{2}", cell)  # only prose may wrap
+            is_number = not re.search("[a-z]{2}|, ", cell)  # only prose and lists may wrap
             _text(row, "td", cell, style="text-align:left" + ";white-space:nowrap" * is_number)
 
 

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dubio.errors import InputError
-from dubio.io.files import EXAMPLE_PREFIX, examples
+from dubio.io.files import EXAMPLE_PREFIX, STANDARD_INPUT, examples
 
 PathName = str | os.PathLike[str]
 
 
-def files_behind(source: str) -> list[PathName]:
+def files_behind(source: PathName) -> list[PathName]:
     """Return the files that reading a source reads, which no output may replace."""
-    if source == "-":
+    if source == STANDARD_INPUT:
         return ["/dev/stdin"]
-    if source.startswith(EXAMPLE_PREFIX):
+    if isinstance(source, str) and source.startswith(EXAMPLE_PREFIX):
         return [str(x) for x in examples().values()]
     return [os.path.abspath(source)]
 
@@ -32,7 +32,8 @@ def require_output(path: PathName, endings: Sequence[str], inputs: Iterable[Path
         if target.exists():
             if not target.is_file():
                 raise InputError(f"cannot write {path}: it exists, and is not a file")
-            if any(os.path.exists(x) and target.samefile(x) for x in inputs):
+            files = (x for source in inputs for x in files_behind(source))
+            if any(os.path.exists(x) and target.samefile(x) for x in files):
                 raise InputError(f"cannot write {path}: it is an input; choose another name")
             target.open("ab").close()
         tempfile.TemporaryFile(dir=target.parent).close()

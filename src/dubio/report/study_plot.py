@@ -13,6 +13,10 @@ from dubio.report.parameters import METHOD_TITLES
 from dubio.report.study import AXIS_TITLES, ENSEMBLES, Row, grid_axes, is_finished, setting_text
 
 _PANELS_ACROSS = 3
+_METHOD_TITLES = METHOD_TITLES | {
+    "toys": METHOD_TITLES["cowan"],
+    "posterior": METHOD_TITLES["bayesian"],
+}
 _MARKERS = "os^vDP<>X"  # which also tell curves apart in grey
 
 
@@ -71,9 +75,8 @@ def _curves(panel: Any, rows: list[Row], x: str, y: str, axes: list[str]) -> Non
     for row in rows:
         names = [f"{AXIS_TITLES[axis]} = {setting_text(row[axis])}" for axis in axes]
         place = row[x] if isinstance(row[x], float) else setting_text(row[x])
-        label = ", ".join(
-            [METHOD_TITLES.get(row["method"], row["method"]), *names] if "method" in row else names
-        )
+        methods = [str(row["method"])] if "method" in row else []
+        label = ", ".join([*(_METHOD_TITLES.get(name, name) for name in methods), *names])
         curves[label].append((place, row[y], row[f"{y}_error"]))
     for (label, points), marker in zip(curves.items(), itertools.cycle(_MARKERS)):
         panel.errorbar(*zip(*sorted(points), strict=True), marker=marker, markersize=4, label=label)
