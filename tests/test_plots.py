@@ -13,6 +13,7 @@ from stored_reports import shown_labels, two_parameters, two_pieces
 import dubio
 from dubio import plots
 from dubio.bayes.marginals import marginal_density
+from dubio.cli.densities import densities
 from dubio.combining.result import Combination
 from dubio.plots.layout import densities_figure
 from dubio.report.figures import literal, rendered
@@ -163,6 +164,11 @@ def test_figure_1_has_the_gamma_densities():
         np.testing.assert_allclose(left.get_ydata(), law.pdf(x), atol=2e-4)
         np.testing.assert_allclose(right.get_ydata(), 2 * law.pdf(x**-2) / x**3, atol=2e-4)
     assert [x.get_linestyle() for x in omega.lines] == ["-", "--", ":", "-."]
+
+
+def test_figure_1_comes_from_the_command_line(tmp_path):
+    densities(str(tmp_path / "a.svg"), epsilon="0.3")
+    assert "Cowan, ε = 0.3" in (tmp_path / "a.svg").read_text("utf-8")
 
 
 def test_coverage_comes_from_a_study(ax):

@@ -1,6 +1,6 @@
 import pytest
 
-from dubio.report.rounding import common_exponent, with_errors
+from dubio.report.rounding import common_exponent, with_errors, with_two_digits
 from dubio.report.text import plain
 
 
@@ -21,6 +21,21 @@ from dubio.report.text import plain
 )
 def test_pdg_rounding(numbers, expected):
     assert with_errors(*numbers) == expected
+
+
+@pytest.mark.parametrize(
+    ("numbers", "expected"),
+    [
+        ((493.64, 0.054, 0.054), "493.640 ± 0.054"),
+        ((493.696, 0.007, 0.007), "493.696 ± 0.007"),
+        ((877.82, 0.28, 0.3), "877.82 +0.30 -0.28"),
+        ((80400, 400, 400), "80400 ± 400"),
+        ((6.6743e-11, 1.5e-15, 1.5e-15, -11), "6.67430 ± 0.00015"),
+        ((1810.5, 0, 0), "1810.5"),
+    ],
+)
+def test_an_input_keeps_its_quoted_digits_and_gains_none(numbers, expected):
+    assert with_two_digits(*numbers) == expected
 
 
 def test_only_awkward_magnitudes_get_a_power_of_ten():

@@ -59,7 +59,7 @@ def reading_of(
     if doubt is not None:
         raise InputError("a model already says what is doubted, so leave doubt out")
     models = (model if x is None else with_epsilon(model, x) for x in epsilons)
-    return Reading("A model", [_measurements(x, own) for x in models], [])
+    return Reading("model", [_measurements(x, own) for x in models], [])
 
 
 def _measurements(model: Model, doubt: str) -> Measurements:

@@ -41,7 +41,13 @@ def with_two_digits(value: float, lower: float, upper: float, exponent: int = 0)
     """
     down, up = (Decimal(f"{error:.1e}") if error else Decimal(0) for error in (lower, upper))
     exact, finer = Decimal(repr(float(value))), min(filter(None, (down, up)), default=None)
-    text = _text(exact if finer is None else _EXACT.quantize(exact, finer), exponent)
+    numbers = [exact, down, up]
+    if finer is not None:
+        numbers[0] = _EXACT.quantize(exact, finer)
+        shorter = [_EXACT.quantize(x, Decimal(1).scaleb(finer.adjusted())) for x in numbers]
+        numbers = shorter if shorter == numbers else numbers  # invent no last zero
+    exact, down, up = numbers
+    text = _text(exact, exponent)
     if down != up:
         return f"{text} +{_text(up, exponent)} -{_text(down, exponent)}"
     return f"{text} ± {_text(up, exponent)}" if up else text
