@@ -174,3 +174,7 @@ def test_simulated_coverage_of_a_gaussian_rule():
 def test_bad_input_is_named(call, message):
     with pytest.raises(dubio.InputError, match=message):
         call()
+
+
+def test_a_deficit_at_a_low_level_accepts_only_no_signal():
+    assert counting.poisson_interval(2, 8, cl=0.1) == (0, 0)

@@ -8,6 +8,7 @@ from jax.scipy.special import ndtri
 
 from dubio.counting.distribution import gamma_cdf, gamma_quantile, half_deviance, poisson_quantile
 from dubio.counting.inputs import checked_count, checked_level, checked_mean, together
+from dubio.counting.rows import over_rows
 from dubio.counting.unified import unified_ends
 from dubio.inference.neyman import ORDERINGS, Bounds
 from dubio.model.checks import require_choice
@@ -74,13 +75,11 @@ def ends_of(
     count: Array, background: Array, cl: Array, *, ordering: str, monotonic: bool = True
 ) -> Bounds:
     """Do as `poisson_interval`, for valid arrays of one shape."""
-    # Flags travel as rows, and one dataset as two, so that each kernel compiles once.
     is_unified = ordering == "feldman-cousins"
-    flag = cl * 0 + (monotonic if is_unified else ordering == "central")
-    rows = [x.ravel().repeat(1 + (x.size == 1)) for x in (count, background, cl, flag)]
-    kernel = unified_ends if is_unified else _tail_ends
-    ends = over_batch(kernel, rows[0].shape, tuple(rows), block=56, blocks_per_call=4)
-    return Bounds(*(x[: count.size].reshape(count.shape)[()] for x in ends))
+    flag = cl * 0 + (monotonic if is_unified else ordering == "central")  # so it compiles once
+    rows = tuple(x.ravel() for x in (count, background, cl, flag))
+    ends = over_rows(unified_ends if is_unified else _tail_ends, rows, block=56, blocks_per_call=4)
+    return Bounds(*(x.reshape(count.shape)[()] for x in ends))
 
 
 def _tail_ends(count: Array, background: Array, cl: Array, is_central: Array) -> tuple[Array, ...]:

@@ -18,9 +18,10 @@ from dubio.bayes.quadrature import locate
 from dubio.counting.distribution import half_deviance
 from dubio.counting.model import Data, constraints
 from dubio.counting.profile import pull
+from dubio.counting.rows import over_rows
 from dubio.model.likelihood import term_deviance
 from dubio.model.terms import Terms
-from dubio.numerics.batching import each_row, over_batch
+from dubio.numerics.batching import each_row
 from dubio.numerics.elementary import computed_once, log
 from dubio.numerics.precision import Array
 
@@ -40,11 +41,9 @@ FINE, COARSE = Resolution(20, 6, 40), Resolution(7, 3, 10)
 
 def posterior_cdf(data: Data, signal: Array, exponent: Array, resolution: Resolution) -> np.ndarray:
     """Return the posterior probability below one signal, for each row of flat data."""
-    size, rows = len(signal), (data, signal, exponent)
-    rows = jax.tree.map(lambda x: x.repeat(2, 0), rows) if size == 1 else rows
-    block = 2 if resolution == FINE else 64
-    found = over_batch(_cdf, (max(size, 2),), rows, block=block, resolution=resolution)
-    return np.where(signal > 0, np.asarray(found)[:size], 0.0)
+    block = 4 if resolution == FINE else 64
+    found = over_rows(_cdf, (data, signal, exponent), block=block, resolution=resolution)
+    return np.where(signal > 0, found, 0.0)
 
 
 @each_row

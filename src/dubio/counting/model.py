@@ -76,7 +76,7 @@ def experiment(
     Errors are absolute. `eoe` doubts them all, or those that a mapping names, as in
     `{"background": law}`. All numbers broadcast, and form a batch.
     """
-    laws = eoe if isinstance(eoe, Mapping) else dict.fromkeys(NUISANCES if eoe else (), eoe)
+    laws = eoe if isinstance(eoe, Mapping) else dict.fromkeys(() if eoe is None else NUISANCES, eoe)
     for name, law in laws.items():
         require_choice("a key of eoe", name, NUISANCES)
         require_law("eoe", law)

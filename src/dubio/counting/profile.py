@@ -12,8 +12,8 @@ from jax import lax
 
 from dubio.counting.distribution import half_deviance
 from dubio.counting.model import Data, constraints
+from dubio.counting.rows import over_rows
 from dubio.model.likelihood import term_deviance, weight
-from dubio.numerics.batching import over_batch
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 
@@ -31,12 +31,8 @@ class Profiled(NamedTuple):
 
 def profiled(data: Data, signal: Array, steps: int = 500) -> Profiled:
     """Return the profile at one signal for each row of flat data."""
-    size = len(signal)
-    rows = (data, signal, np.full(size, steps))
-    if size == 1:  # as two, so that the kernel compiles once
-        rows = jax.tree.map(lambda x: x.repeat(2, 0), rows)
-    found = over_batch(_profiled, (max(size, 2),), rows, block=BLOCK, blocks_per_call=8)
-    return Profiled(*(np.asarray(x)[:size] for x in found))
+    rows = data, signal, np.full(len(signal), steps)
+    return over_rows(_profiled, rows, block=BLOCK, blocks_per_call=8)
 
 
 def pull(count: Array, mean: Array, variance: Array) -> Array:

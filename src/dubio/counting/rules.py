@@ -20,7 +20,7 @@ from dubio.toys.variates import key_words
 
 MAX_TOYS = 1_000_000
 _MOST_COUNTS = 2**22
-_LANES = 248
+_LANES = 504
 
 
 class Coverage(NamedTuple):
@@ -63,7 +63,7 @@ def exact_coverage(rule: Callable[[np.ndarray], Any], truths: Any, means: Any = 
     table = np.zeros((2, max(1 << (tables[0].size - 1).bit_length(), 2**12)))
     table[:, : tables[0].size] = tables.reshape(2, -1)
     rows = truths, means, starts, *windows
-    sums = over_batch(_summed, starts.shape, rows, block=32, shared=table)
+    sums = over_batch(_summed, starts.shape, rows, block=16, shared=table)
     sums = sums.reshape(*shape, -1)[..., :size]
     return sums[..., 0][()] if is_single else sums
 

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
@@ -11,7 +10,8 @@ from scipy import special
 from dubio.counting.distribution import poisson_quantile
 from dubio.counting.model import Data
 from dubio.counting.profile import BLOCK, profiled
-from dubio.numerics.batching import each_row, over_batch
+from dubio.counting.rows import over_rows
+from dubio.numerics.batching import each_row
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 from dubio.toys.variates import draw
@@ -38,9 +38,7 @@ class Test(NamedTuple):
 def simulated(truth: Data, signal: Array, words: Array, blocks: Array) -> Data:
     """Return these numbered blocks of toys, flat. The truth holds the true values and errors."""
     rows = truth.values, truth.errors, truth.epsilon, signal, words, blocks.astype(np.uint32)
-    rows = jax.tree.map(lambda x: x.repeat(2, 0), rows) if len(signal) == 1 else rows
-    drawn = np.asarray(over_batch(_simulated, rows[3].shape, rows, block=8))[: len(signal)]
-    drawn = drawn.reshape(-1, 7)
+    drawn = over_rows(_simulated, rows, block=8).reshape(-1, 7)
     return Data(drawn[:, 0], drawn[:, 1:4], drawn[:, 4:], truth.epsilon.repeat(BLOCK, 0))
 
 
@@ -101,9 +99,9 @@ def _sequential(truth: Data, signal: Array, roots: Array, test: Test, is_open: A
     beyond, toys, done = np.zeros(len(signal)), np.zeros(len(signal)), 0
     while is_open.any():
         wanted = max(2 * done, 1)
-        rows, blocks = np.nonzero(
-            is_open[:, None] & (BLOCK * np.arange(done, wanted) < test.most[:, None])
-        )
+        rows = np.flatnonzero(is_open)
+        places, blocks = np.nonzero(BLOCK * np.arange(done, wanted) < test.most[rows, None])
+        rows = rows[places]
         for start in range(0, len(rows), _BLOCKS_AT_ONCE):
             part, numbers = (x[start : start + _BLOCKS_AT_ONCE] for x in (rows, done + blocks))
             drawn = simulated(truth.taken(part), signal[part], test.words[part], numbers)

@@ -60,6 +60,7 @@ def unified_ends(
         jnp.broadcast_to(b, opens.shape),
         jnp.where(opens, overtaker[2:], b),
     )
+    opens &= larger < overtaker[2:] * (1 - 1e-12)  # at low levels, no background does
     raised = jnp.where(opens, means[2:] - larger, 0.0).max(0)
     lower = jnp.where(count > background, means[0] - background, 0.0)
     return lower, jnp.maximum(means[1] - background, raised)

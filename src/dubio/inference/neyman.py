@@ -68,7 +68,8 @@ def belt(
 
     It is a normalised log probability, or with `density` a log density. `bounds` are the physical
     ones of the parameter. "central" and "upper" take the outcome to grow with the parameter, and
-    "feldman-cousins" ranks by the ratio to the likeliest parameter on the grid.
+    "feldman-cousins" ranks by the ratio to the likeliest parameter on the grid, so let the grid
+    reach well beyond the interval.
 
     >>> from scipy.stats import binom
     >>> chance = lambda p, k: binom.logpmf(k, 10, p)
@@ -88,9 +89,8 @@ def belt(
     if not bounds[0] <= parameters[0] <= parameters[-1] <= bounds[1]:
         raise InputError(f"the parameters reach beyond the bounds {bounds}")
     with float64_scope():
-        table = as_floats("log_likelihood", log_likelihood(*np.broadcast_arrays(
-            parameters[:, None], outcomes[None]
-        )))  # fmt: skip
+        table = log_likelihood(*np.broadcast_arrays(parameters[:, None], outcomes[None]))
+    table = as_floats("log_likelihood", table)
     if table.shape != shape:
         raise InputError(f"log_likelihood gave shape {table.shape} for arguments of shape {shape}")
     masses = np.exp(table) * (np.gradient(outcomes) if density else 1.0)

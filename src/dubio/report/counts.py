@@ -28,7 +28,7 @@ def counts_text(report: Report) -> Group:
     methods, level = report["methods"], _level(report)
     headline, curves = methods[report["headline"]], report.get("coverage", {}).get("methods", {})
     halves = [(x["upper"] - x["lower"]) / 2 for x in methods.values() if not x["ignores_errors"]]
-    half = min((x for x in halves if 0 < x < math.inf), default=1.0)
+    half = float(np.median([x for x in halves if 0 < x < math.inf] or [1.0]))
     exponent = common_exponent(headline["value"], half)
     decimals = max(2 + exponent - math.floor(math.log10(half)), 0)
     scale = f" / 10^{exponent}" * bool(exponent)
