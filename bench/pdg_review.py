@@ -19,9 +19,10 @@ compilations = []
 
 
 def timed(name: str, call):
-    began, count = time.perf_counter(), len(compilations)
+    began, used, count = time.perf_counter(), time.process_time(), len(compilations)
     result = call()
-    print_row(name, f"{time.perf_counter() - began:.1f}", len(compilations) - count)
+    times = time.perf_counter() - began, time.process_time() - used
+    print_row(name, *(f"{x:.1f}" for x in times), len(compilations) - count)
     return result
 
 
@@ -49,7 +50,7 @@ def main() -> None:
             event.endswith("backend_compile_duration") and compilations.append(1)
         )
     )
-    print_header("step", "seconds", "compilations")
+    print_header("step", "seconds", "CPU seconds", "compilations")
     loaded = timed("load", lambda: ranking.load("pdg"))
     columns = timed("every average, first", lambda: ranking.ranked(loaded)).columns
     timed("every average, again", lambda: ranking.ranked(loaded))

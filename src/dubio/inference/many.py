@@ -100,8 +100,8 @@ def _submit(
     starts, is_asymmetric = groups.starts, groups.is_asymmetric
 
     def run(members: np.ndarray, size: int) -> Any:
-        sides = _padded(groups, starts[members], groups.sizes[members], size)
-        return jax.device_get(job(_Batch(*sides, is_asymmetric[members])))
+        upper, lower = _padded(groups, starts[members], groups.sizes[members], size)
+        return jax.device_get(job(_Batch(upper, lower, is_asymmetric[members])))
 
     # Asymmetric errors take many fits, so such groups go together, and first.
     chosen = chosen[np.argsort(~is_asymmetric[chosen], kind="stable")]
