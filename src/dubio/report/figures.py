@@ -25,6 +25,7 @@ GREY = "#666666"
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler(color={[*COLOURS, GREY]})",
+    "axes.formatter.min_exponent": 3,  # 0.4 on a logarithmic axis, not 4 × 10⁻¹
     "axes.formatter.use_mathtext": True,
     "axes.formatter.useoffset": False,
     "axes.titlesize": "medium",
