@@ -3,13 +3,18 @@ import os
 import re
 import sys
 import zipfile
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dubio
+from dubio.io.files import File
 from dubio.io.formats import read_contents
 from dubio.io.grouped import read_grouped
 from dubio.io.measurements import read_at_epsilons, read_measurements
@@ -44,7 +49,7 @@ def stated(source):
         "Experiment,τ [s],Stat. err.,Syst. err.\nUCN 21,877.75,±0.28,+0.22 −0.16\nB,-880,1.1,0.5",
         "id,y,errStat,sys+,sys-\nUCN 21,877.75,0.28,+0.22,-0.16\nB,-880,1.1,0.5,0.5",
         "label,value,Type A,u_B up,u_B down\nUCN 21,877.75,.28,.22,.16\nB,-880,1.1,.5,.5",
-        "label,value,stat,syst_a,syst b,lumi error\nUCN 21,877.75,.28,+.22-.16,0,–\n"
+        "label,value,stat,syst_a,syst (JES),lumi error\nUCN 21,877.75,.28,+.22-.16,0,–\n"
         "B,-880,1.1,0,.3,.4",
         "label,value,error (stat),error (syst),total\nUCN 21,877.75,.28,+.22-.16,+.36-.32\n"
         "B,-880,1.1,.5,1.2",
@@ -88,6 +93,10 @@ def test_stat_and_syst_however_they_are_written(saved, content):
         'label,value,error\n"# checked, twice",,\nA,200,5 # new\nB,12.5,0.25',
         "```csv\nsep=;\nlabel;value;error\nA;200;5\nB;12,5;0,25\n```",
         "A 200 ± 5\nB 12.50(25)",
+        "label;mass, MeV;error, MeV\nA;200;5\nB;12,5;0,25",
+        "label,Mass ± error [eV]\nA,200 ± 5\nB,12.50(25)",
+        "label value ± error\nA 200 ± 5\nB 12.5±0.25",
+        "label,value,error,measured on\nA,２００,5,2021-03-04\nB,12.5,0.25,04.03.2022",
     ],
 )
 def test_whole_errors_however_they_are_written(saved, content):
@@ -99,7 +108,8 @@ def test_rows_may_differ_in_their_kinds_of_error(saved):
     assert [x[2] for x in rows] == [{"error": (2, 2)}, {"stat": (4, 4), "syst": (0, 0)}]
 
 
-def test_a_label_of_several_words_needs_no_quotes(saved):
+def test_a_label_may_be_several_words_or_a_number(saved):
+    assert stated(saved("measurement,value\n2010,8(2)\n"))[0][:2] == ("2010", 8)
     assert stated(saved("label value error\nCDF Run II 8 2\n"))[0][:2] == ("CDF Run II", 8)
 
 
@@ -160,6 +170,20 @@ def test_each_row_has_its_own_epsilon(saved, name, cells):
         ("value,error,unit\n80.4,1,GeV\n80400,9,MeV", "line 3: \"unit\" is 'MeV'"),
         ("value,error\n80.4 GeV,9 MeV", "\"error\" is '9 MeV'"),
         ("value,error\nGeV,GeV\n80.4,1", "a unit goes in the header"),
+        ("name,m,stat,sys1,sys2\n,-,-,-,-\nA,1,1,1,1", "line 2: the row has no number"),
+        ("m\terror\n80,360.2\t9", "one decimal mark"),
+        ("value,error,bias\n1,4,0.3*", "unknown column 'bias'"),
+        ("value,stat,syst,exp\n1,1,1,0.3", "unknown column 'exp'"),
+        ("value,total\n1,20", "unknown column 'total'"),
+        ("label,value (k=2)\nA,1 ± 2", "read as 1σ"),
+        ("label,value ± syst ± stat\nA,1 ± 2 ± 3", "stat before syst"),
+        ("A -1,25(3)", "no header"),
+        ("6.674 30(15)", "no header"),
+        ("label,stat,syst,theory\nA,1,2,3", 'no "value" column'),
+        *[
+            (f"value,stat,{name}\n1,2,3", f"unknown column '{name}'")
+            for name in ("syst x1000", "syst 95% CL", "syst 2 sigma", "syst_ppm", "syst_ms")
+        ],
         ("value,error (95%)\n5,1", "seems to be in '95%'"),
         ("value,error (2σ)\n5,1", "seems to be in '2σ'"),
         ("value,2 sigma\n5,1", "unknown column '2 sigma'"),
@@ -188,6 +212,53 @@ def test_each_row_has_its_own_epsilon(saved, name, cells):
 def test_what_is_unclear_is_refused_with_its_place(saved, content, message):
     with pytest.raises(dubio.InputError, match=r"data\.txt.*" + re.escape(message)):
         read_contents(saved(content))
+
+
+def test_a_groups_accents_may_be_stored_either_way(saved):
+    path = saved("value,group\n1(1),Orl\xe9ans\n2(1),Orle\u0301ans\n")
+    assert read_measurements(path).groups == {"Orl\xe9ans": [0, 1]}
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from(["A", "Run 2", "CDF II", "Gall 1988", "7", "a, b", "K+ (old)", "e"]),
+            st.integers(-(10**6), 10**6),
+            *[st.integers(1, 10**4)] * 2,
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    decimals=st.integers(0, 4),
+    gap=st.sampled_from([",", ", ", ";", "\t", " | ", " ", "   "]),
+    mark=st.sampled_from(".,"),
+    form=st.sampled_from(
+        [
+            ("value@stat@syst", "{0}@{1}@{2}"),
+            ("value@stat@syst", "{0}@± {1}@+{2} -{2}"),
+            ("mass", "{0} ± {1} ± {2}"),
+            ("value", "{0}({1})({2})"),
+            ("value@error", "{0}@±{1} ±{2}"),
+        ]
+    ),
+)
+def test_a_typed_table_is_read_rightly_or_refused(rows, decimals, gap, mark, form):
+    numbers = [[f"{Decimal(x).scaleb(-decimals):f}" for x in row[1:]] for row in rows]
+    lines = [
+        f"{row[0]}@{form[1].format(*texts).replace('.', mark)}"
+        for row, texts in zip(rows, numbers, strict=True)
+    ]
+    text = "\n".join([f"label@{form[0]}", *lines]).replace("@", gap)
+    try:
+        found = stated(File("typed", "", Path(), text.encode()))
+    except dubio.InputError:
+        assert gap not in ("\t", " | ", "   ") or (mark, decimals) == (",", 3)
+        return
+    assert found == [
+        (row[0], float(value), {"stat": (float(stat),) * 2, "syst": (float(syst),) * 2})
+        for row, (value, stat, syst) in zip(rows, numbers, strict=True)
+    ]
 
 
 @pytest.mark.parametrize("writer", ["to_csv", "to_string", "to_excel"])
@@ -227,8 +298,8 @@ def test_a_hidden_sheet_is_not_read(saved):
 
 
 def repacked(old, new):
-    with zipfile.ZipFile(io.BytesIO(workbook(SHEET))) as given:
-        parts = {name: given.read(name).replace(old, new) for name in given.namelist()}
+    with zipfile.ZipFile(io.BytesIO(workbook(SHEET))) as book:
+        parts = {name: book.read(name).replace(old, new) for name in book.namelist()}
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in parts.items():
             archive.writestr(name, content)
@@ -315,3 +386,9 @@ def test_a_long_table_may_pass_the_limit_of_one_average(saved):
 def test_a_bad_long_table_is_refused(saved, rows, message):
     with pytest.raises(dubio.InputError, match=re.escape(message)):
         read_grouped(saved("group,value\n" + rows))
+
+
+def test_the_manuals_tables_are_read(saved):
+    manual = (Path(__file__).parents[1] / "docs/tables.md").read_text("utf-8")
+    tables = re.findall("```\n(.*?)```", manual, re.S)
+    assert [stated(saved(x))[0][1] for x in tables] == [493.636, 877.75]

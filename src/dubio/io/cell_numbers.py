@@ -1,5 +1,6 @@
 """The values, errors and ε in a table's cells, a column at a time."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -24,7 +25,7 @@ _PERCENT_REMEDY = (
     'the "%" from the errors'
 )
 _COMMA = re.compile(r"(?<=[0-9]),(?=[0-9])")
-_MARKED = re.compile(r"(?<![0-9])[0-9]*+[.,][0-9]++")
+_MARKED = re.compile(r"(?<![0-9])[0-9]*+(?:[.,][0-9]++)++")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -73,7 +74,7 @@ def plain_numbers(table: Grid, indices: list[int]) -> list[list[float]]:
 def _with_decimal_points(table: Grid, indices: list[int]) -> dict[int, Sequence[str]]:
     """Return these columns with "." as the decimal mark, if the table has one mark throughout."""
     cells = {index: table.cells[index] for index in indices}
-    has_comma = any(_COMMA.search("\n".join(column)) for column in cells.values())
+    has_comma = _COMMA.search("\n".join(itertools.chain(*cells.values())))
     if not has_comma and table.delimiter != ";":
         return cells
     doubtful, is_shown = None, False
@@ -81,12 +82,10 @@ def _with_decimal_points(table: Grid, indices: list[int]) -> dict[int, Sequence[
         for row, cell in enumerate(column):
             for number in () if isinstance(cell, Stored) else _MARKED.findall(cell):
                 if has_comma and "." in number:
-                    raise table.fault(
-                        row,
-                        index,
-                        'the file also has "," in numbers, so use one decimal mark and no '
-                        "thousands separator",
-                    )
+                    text, start = has_comma.string, has_comma.start()
+                    other = text[text.rfind("\n", 0, start) + 1 :].partition("\n")[0]
+                    remedy = "so use one decimal mark and no thousands separator"
+                    raise table.fault(row, index, f'{other[:60]!r} has a ",", {remedy}')
                 is_shown = is_shown or not _THOUSANDS.fullmatch(number)
                 doubtful = doubtful or (row, index)
     if doubtful and not is_shown:
@@ -118,9 +117,7 @@ def _values(
             values[row], quoted, units[row] = parse_quantity(cells[row])
             _enter(errors[..., row], quoted, kinds_of(quoted))
         except InputError as problem:
-            is_unit = row == 0 and re.fullmatch(r"[(\[]?[^\W\d]\S*", cells[0]) and others == [0]
-            hint = '; a unit goes in the header, as in "value (MeV)"' * bool(is_unit)
-            raise table.fault(row, index, f"{problem}{hint}") from None
+            raise table.fault(row, index, str(problem)) from None
     return values, errors, units
 
 
@@ -165,7 +162,7 @@ def _errors(
         if unit == column.unit == "%" and not column.is_relative:
             raise InputError(f"{place} may or may not be relative; {_PERCENT_REMEDY}")
         if not (column.unit in _FRACTIONS if is_relative else _is_same(column.unit, unit)):
-            raise InputError(f"{place} seems to be in {column.unit!r}; {_unlike(unit)}")
+            raise InputError(f"{place} seems to be in {column.unit!r:.40}; {_unlike(unit)}")
     sizes, others = _plain(cells)
     errors = np.zeros((len(ERROR_KINDS), 2, values.size))
     errors[ERROR_KINDS.index(column.role)] = sizes
@@ -279,20 +276,17 @@ def _epsilon(table: Grid, index: int, cells: Sequence[str]) -> np.ndarray:
     """Return ε, which is 1/√(2ν) for ν degrees of freedom, or ν + 1 repetitions."""
     column = table.columns[index]
     numbers, others = _plain(cells)
-    if column.unit not in ("", "%" * (column.role == "epsilon")):
+    units = ("", "%") if column.role == "epsilon" else ("",)
+    if column.unit not in units:
         raise InputError(f'{table.header_place}: "{column.name}" takes no unit; remove it')
     numbers /= 100 if column.unit else 1
     for row in others:
-        percent = cells[row].removesuffix("%").strip()
-        if (
-            column.role == "epsilon"
-            and cells[row].endswith("%")
-            and PLAIN_NUMBER.fullmatch(percent)
-        ):
-            numbers[row] = float(percent) / 100
-        else:
-            is_exact = column.role != "epsilon" and cells[row].lower() in _INFINITE
-            numbers[row] = np.inf if is_exact else np.nan
+        is_exact = column.role != "epsilon" and cells[row].lower() in _INFINITE
+        numbers[row] = np.inf if is_exact else np.nan
+        with contextlib.suppress(InputError):
+            number, errors, unit = parse_quantity(cells[row])
+            if not errors and unit in units:
+                numbers[row] = number / (100 if unit or column.unit else 1)
     if column.role == "epsilon":
         is_valid, remedy = (numbers >= 0) & np.isfinite(numbers), "give zero or more"
     else:

@@ -45,11 +45,14 @@ _SIDES = {
 _RELATIVE_WORDS = {"rel", "relative", "fractional", "frac"}
 _ERROR_NAMING = {*ERROR_WORDS, *STAT_WORDS, *SYST_WORDS, *TOTAL_WORDS, *_SIDES, *_RELATIVE_WORDS}
 _ERROR_NAMING |= {"±", "%", "expanded"}
-_NOT_A_SIZE = re.compile(r"[²^*]|\b(?:var|variance|cov|covariance|squared|sq|rho|ρ|correlation)\b")
+_NOT_A_SIZE = re.compile(
+    r"[²^*×]|x ?10|1e|9[0-9] ?%|[2-9] ?(?:σ|sigma)"
+    r"|\b(?:var|variance|cov|covariance|squared|sq|rho|ρ|correlation|cl|ci)\b"
+)
 _UNIT = re.compile(r"[(\[]([^\[\]]*?)[)\]](?![^(\[]*[)\]])|(?:(?<!\+)/|,| in )([^()\[\]]*)$")
 _COVERAGE = re.compile(r"(?i),? ?\bk ?= ?([1-9](?:[.,][0-9]+)?)(?![0-9])")
 _ONE_SIGMA = re.compile(r"68(?:\.[0-9]+)? ?%(?: C\.?L\.?)?", re.IGNORECASE)
-_ENERGY_UNIT = re.compile("[kmgt]?ev")
+_COMMON_UNIT = re.compile("[kmgt]?ev|[kmμn](?:s|g|m|b|hz)|[pf]b|pp[mb]|permill?e?|amu")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +105,11 @@ def names_an_error(column: Column) -> bool:
     return bool({*column.words} & {*ERROR_WORDS, *STAT_WORDS, *SYST_WORDS})
 
 
+def may_be_the_value(column: Column) -> bool:
+    others = {*SOURCE_WORDS, "variance", "weight", "lower", "upper"}
+    return not names_an_error(column) and not {*column.words} <= others
+
+
 def _without_unit(found: re.Match[str], units: list[str]) -> str:
     """Brackets hold a unit, unless they hold more of the name, as in "error (stat)"."""
     inner = (found[1] or found[2] or "").strip()
@@ -138,8 +146,10 @@ def _error_column(name: str, words: list[str], unit: str) -> Column:
         role == "error" and rest and {*rest} <= SOURCE_WORDS
     ):
         role = "syst"
-        source = tuple(x for x in rest if not _ENERGY_UNIT.fullmatch(x) and x != unit)
+        source = tuple(x for x in rest if not _COMMON_UNIT.fullmatch(x) and x != unit)
         rest = tuple(x for x in rest if x not in source)
+        if re.fullmatch("[A-Z]{3,}", unit) and not _COMMON_UNIT.fullmatch(unit.lower()):
+            source, unit = (*source, unit.lower()), ""  # as in "syst (JES)"
         source += ("total",) * bool(given & TOTAL_WORDS)
     is_relative = bool(given & _RELATIVE_WORDS)
     return Column(name, role, unit, rest, min(sides, default=None), source, is_relative)

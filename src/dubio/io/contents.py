@@ -3,7 +3,7 @@
 import dataclasses
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dubio.errors import InputError
 DEFAULT_EPSILON = 0.5
 ERROR_KINDS = ("error", "stat", "syst")
 _FINEST_RELATIVE_ERROR = 1e-13  # float64 then rounds a value by a thousandth of its error
+_LONGEST_NORMALISED = 200
 _LARGEST_CORRELATED_ERROR = 1e150  # a covariance holds its square
 
 
@@ -96,12 +97,13 @@ def groups_of(rows: list[Quoted]) -> dict[str, list[int]]:
 
 def members_by_group(names: Sequence[str], place: Callable[[int], str]) -> dict[str, list[int]]:
     """Return each group's members. Two spellings of one name would split it unseen."""
+    composed = {name: _normalised("NFC", name) for name in set(names)}
     groups: dict[str, list[int]] = {}
     for index, name in enumerate(names):
-        groups.setdefault(name, []).append(index)
+        groups.setdefault(composed[name], []).append(index)
     spellings: dict[str, str] = {}
     for name, members in groups.items():
-        plain = unicodedata.normalize("NFKC", name).casefold().strip(". ")
+        plain = _normalised("NFKC", name).casefold().strip(". ")
         if (first := spellings.setdefault(plain, name)) != name:
             raise InputError(
                 f"{place(members[0])}: group {name!r} is nearly {first!r}; spell them alike, or "
@@ -109,6 +111,11 @@ def members_by_group(names: Sequence[str], place: Callable[[int], str]) -> dict[
             )
     groups.pop("", None)
     return groups
+
+
+def _normalised(form: Literal["NFC", "NFKC"], name: str) -> str:
+    """A long run of accents would take quadratic time."""
+    return unicodedata.normalize(form, name) if len(name) <= _LONGEST_NORMALISED else name
 
 
 def require_usable_errors(contents: Contents) -> None:

@@ -35,6 +35,8 @@ class File:
 
     @functools.cached_property
     def text(self) -> str:
+        if not self.content:  # on which the decoder logs a warning
+            return ""
         return UnicodeDammit(self.content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
     def beside(self, name: str | Path) -> "File":

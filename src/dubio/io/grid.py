@@ -62,7 +62,7 @@ class Grid:
 
 def header_score(names: list[str]) -> float:
     """Return how well a row would do as the header, or 0 if it cannot be one."""
-    names = [name for name in names[:MAX_COLUMNS] if name]
+    names = [name for name in dict.fromkeys(names[:MAX_COLUMNS]) if name]
     if any(is_number(name) or has_errors(name) for name in names):
         return 0
     columns = [column_named(name) for name in names]

@@ -1,15 +1,21 @@
 """Which column of a table holds what. No column that could be an error goes unused."""
 
 import dataclasses
+import re
 
 from dubio.errors import InputError
-from dubio.io.column_names import Column, names_an_error
+from dubio.io.column_names import Column, may_be_the_value, names_an_error
 from dubio.io.contents import ERROR_KINDS
 from dubio.io.grid import Grid, is_number, repeated, unnamed
-from dubio.io.notation import is_quantity
+from dubio.io.kinds import TOTAL_WORDS
+from dubio.io.notation import has_errors, is_quantity
 
 _LAW_ROLES = ("epsilon", "dof", "repetitions")
 _SUMMARY_LABELS = {"total", "sum", "mean", "weighted mean", "average", "weighted average"}
+_NOT_STANDARD = re.compile(
+    r"(?i)k ?= ?(?:[2-9]|1[.,]9)|[2-9] ?(?:σ|sigma)|9[0-9](?:\.[0-9]+)? ?%|expanded|sys.*stat"
+    r"|\bCI\b|(?-i:± ?U\b)"
+)
 _SHARED_WORDS = {"corr", "cor", "correl", "correlated", "common", "shared"}
 
 
@@ -29,18 +35,24 @@ class Layout:
 
 
 def layout_of(table: Grid) -> Layout:
+    if not any(is_quantity(cells[0]) for cells in table.cells):
+        raise InputError(
+            f'{table.place(0)}: the row has no number; a unit goes in the header, as in "value '
+            '(MeV)", and a comment begins with "# "'
+        )
     columns = table.columns
     value = _value_column(table)
     errors = [i for i, x in enumerate(columns) if x.role in ERROR_KINDS and i != value]
     for index in errors:
         _require_error_of(table, columns[index], columns[value])
-    _require_complete(table, [columns[index] for index in errors])
     unknown = [
         i for i, x in enumerate(columns) if x.role in ("", "candidate", "switch") and i != value
     ]
     texts = [i for i in unknown if _is_text(table, i)]
+    _require_complete(table, [columns[index] for index in errors])
     labels = sorted(_having(table, "label"), key=lambda i: columns[i].words != ("label",))
     label = next(iter(labels + texts), None)
+    _refuse_doubtful_names(table, value, errors, labels)
     layout = Layout(
         value=value,
         whole=[i for i in errors if columns[i].role == "error"],
@@ -82,10 +94,8 @@ def _value_column(table: Grid) -> int:
     found = [
         i
         for i in _having(table, "", "candidate")
-        if table.columns[i].name
-        and not names_an_error(table.columns[i])
-        and _first_number(table, i) is not None
-    ]
+        if may_be_the_value(table.columns[i]) and _first_number(table, i) is not None
+    ] or [i for i in _having(table, *ERROR_KINDS) if has_errors(table.cells[i][0])]  # "m ± error"
     if len(found) != 1:
         choice = " or ".join(f'"{table.columns[i].name}"' for i in found[:5]) or "its column"
         raise InputError(f'{table.header_place}: no "value" column; give that name to {choice}')
@@ -101,6 +111,21 @@ def _require_error_of(table: Grid, error: Column, value: Column) -> None:
             f'{table.header_place}: "{error.name}" seems shared between rows, but those of a table '
             "are independent; make it a [[source]] in a TOML file, or rename it"
         )
+
+
+def _refuse_doubtful_names(table: Grid, value: int, errors: list[int], labels: list[int]) -> None:
+    name = table.columns[value].name
+    if _NOT_STANDARD.search(name[:200]) and any(map(has_errors, table.cells[value])):
+        raise InputError(
+            f"{table.header_place}: errors beside a value are read as 1σ, stat before syst, unlike "
+            f'those of "{name:.60}"; give them columns of their own, such as "U (k=2)"'
+        )
+    for index in errors:  # a total of what?
+        if table.columns[index].name.lower() in TOTAL_WORDS and len(errors) == 1:
+            raise _unknown(table, table.columns[index])
+    for index in labels:  # "exp" may be the experimental error
+        if table.columns[index].words == ("exp",) and all(map(is_quantity, table.cells[index])):
+            raise _unknown(table, table.columns[index])
 
 
 def _require_complete(table: Grid, errors: list[Column]) -> None:
@@ -148,7 +173,9 @@ def _is_text(table: Grid, index: int) -> bool:
     row = _first_number(table, index)
     is_first = not any(x.name for x in table.columns[:index])
     counts = [[str(x) for x in range(i, len(cells) + i)] for i in (0, 1) if is_first]
-    if (not column.name or column.words == ("measurement",)) and list(cells) in counts:
+    if column.words == ("measurement",) and all(map(str.isdigit, cells)):
+        return True
+    if not column.name and list(cells) in counts:
         return False  # the rows' numbers, as pandas and R write them
     if not column.name and (row is not None or not is_first):
         row = next(i for i, cell in enumerate(cells) if cell) if row is None else row
@@ -170,8 +197,8 @@ def _refuse_shifted_cells(table: Grid, counters: list[int]) -> None:
         if numbers and table.delimiter:
             raise InputError(
                 f'{table.place(cells.index(numbers[0]))}: "{table.columns[index].name}" is the '
-                f"bare number {numbers[0]:.60}; look for an extra {table.delimiter!r} in the row, or "
-                "else add a word to it"
+                f"bare number {numbers[0]:.60}; look for an extra {table.delimiter!r} in the row, "
+                "or else add a word to it"
             )
 
 

@@ -53,6 +53,10 @@ _TERM = re.compile(
 _ENDING = re.compile(
     rf"(?P<exponent>{_EXPONENT})?(?P<unit> ?%|(?: (?:[^\W\d_]|°)[^ ±()%]*){{1,4}})?"
 )
+# With marks between its thousands, or with decimals before other text; not a date or a DOI.
+_NEARLY_A_NUMBER = re.compile(
+    r"[-+±]? ?(?:[0-9]{1,3}(?:[.'’][0-9]{3})+(?:\.[0-9]+)?(?![0-9])|[0-9]*\.[0-9]++(?![./]))"
+)
 _BRACKETED = re.compile(r"\( ?(.*[^ ]) ?\)([^()]*)")
 _FORMS = "give a finite number, such as 1.234, 1.234(56) or 1.234 ± 0.056"
 _ERROR_FORMS = "give an error, such as 0.2, 2% or +0.2 -0.1"
@@ -143,12 +147,14 @@ def parse_errors(cell: str, value: float) -> tuple[list[Error], str]:
 
 
 def is_quantity(cell: str) -> bool:
-    """Return whether a cell holds a value or errors, in any notation."""
+    """Return whether a cell holds a value or errors, in any notation, even if mistyped."""
     if PLAIN_NUMBER.fullmatch(cell):
         return True
     if len(cell) > MAX_CELL_LENGTH or cell[:1].isalpha():
         return False
     text = _normalised(cell).replace(",", ".").lstrip("<>≤≥~≈( ")
+    if _NEARLY_A_NUMBER.match(text):
+        return True
     found = _TERM.match(text) or _VALUE.match(text)
     rest = text[found.end() :] if found else ""
     return bool(found and (_ENDING.fullmatch(rest.rstrip(")")) or has_errors(text)))

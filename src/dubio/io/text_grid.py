@@ -23,9 +23,10 @@ from dubio.io.grid import (
 from dubio.io.notation import has_errors
 
 _Line = tuple[int, str]
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;|,"  # a name is likeliest to hold the last
 _SNIFFED_LENGTH = 500
 _MAX_LINE_LENGTH = 50_000
+_SPLIT_NUMBER = {",": r"[0-9],[0-9]++(?!\.)", "": r"^\W*+[0-9.]++ [0-9]"}  # by delimiter
 _RULE = re.compile(r"\s*+(?:```\w*+|[ |:+]*+[-=─]{2}[-=─ |:+]*+)\s*+")  # as Markdown draws them
 
 
@@ -80,15 +81,18 @@ def _heading(top: list[_Line]) -> tuple[int | None, str]:
         score, index, text = max(scored, key=lambda x: x[0], default=(0, 0, ""))
         if score > least or (score == least > 0 and len(_cells(text, _delimiter(text))) == 2):
             return index, text
+    return (first - 1, implied) if (implied := _implied_heading(line)) else (None, "")
+
+
+def _implied_heading(line: str) -> str:
+    """Rows need no header if each is a value with its errors, alone or after a label."""
     delimiter = _delimiter(line)
     cells = _cells(line, delimiter) if delimiter else spaced.label_and_value(line)
-    if (
-        len(cells) in (1, 2)
-        and has_errors(cells[-1])
-        and not (delimiter == "," and cells[0].isdigit())
-    ):
-        return first - 1, (delimiter or " ").join(["label", "value"][-len(cells) :])
-    return None, ""
+    pattern = _SPLIT_NUMBER.get(delimiter)
+    may_be_one_number = pattern and re.search(pattern, line)
+    if len(cells) not in (1, 2) or not has_errors(cells[-1]) or may_be_one_number:
+        return ""
+    return (delimiter or " ").join(["label", "value"][-len(cells) :])
 
 
 def _score(line: str) -> float:
@@ -102,8 +106,10 @@ def _score(line: str) -> float:
 
 def _delimiter(line: str) -> str:
     """Return the delimiter, or "" if there is none."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
     with contextlib.suppress(csv.Error):
-        return csv.Sniffer().sniff(line[:_SNIFFED_LENGTH], _DELIMITERS).delimiter
+        return sniffer.sniff(line[:_SNIFFED_LENGTH], _DELIMITERS).delimiter
     return ""
 
 

@@ -74,7 +74,8 @@ def _built(file: File) -> list[Any]:
     stack, size = [_Open(None, 0)], 0
     anchors: dict[str, tuple[Any, int, int]] = {}
     for event in yaml.parse(file.text, _LOADER):
-        start, depth = event, 0
+        start: Any = event
+        depth = 0
         if isinstance(event, yaml.ScalarEvent):
             node: Any = None if not event.style and event.value in _NULLS else event.value
             own = 1 + len(event.value)
