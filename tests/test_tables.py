@@ -93,6 +93,7 @@ def test_stat_and_syst_however_they_are_written(saved, content):
         'label,value,error\n"# checked, twice",,\nA,200,5 # new\nB,12.5,0.25',
         "```csv\nsep=;\nlabel;value;error\nA;200;5\nB;12,5;0,25\n```",
         "A 200 ± 5\nB 12.50(25)",
+        "label,\tvalue,\terror\nA,\t200,\t5\nB,\t12.5,\t0.25",
         "label;mass, MeV;error, MeV\nA;200;5\nB;12,5;0,25",
         "label,Mass ± error [eV]\nA,200 ± 5\nB,12.50(25)",
         "label value ± error\nA 200 ± 5\nB 12.5±0.25",

@@ -23,7 +23,7 @@ from dubio.io.grid import (
 from dubio.io.notation import has_errors
 
 _Line = tuple[int, str]
-_DELIMITERS = "\t;|,"  # a name is likeliest to hold the last
+_DELIMITERS = ";,\t|"  # by preference: a name may hold a comma, and a tab may follow one
 _SNIFFED_LENGTH = 500
 _MAX_LINE_LENGTH = 50_000
 _SPLIT_NUMBER = {",": r"[0-9],[0-9]++(?!\.)", "": r"^\W*+[0-9.]++ [0-9]"}  # by delimiter
