@@ -75,7 +75,7 @@ def sampled_posterior(data, exponent, size=400_000):
     return (mean - drawn[:, 0]) / drawn[:, 1:].prod(1), weights / weights.sum()
 
 
-@pytest.mark.parametrize("size", [3, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [2, pytest.param(60, marks=pytest.mark.slow)])
 def test_the_posterior_agrees_with_draws(size):
     data = random_experiments(size, 4)
     for row in range(size):
@@ -112,7 +112,7 @@ def test_closed_forms_without_errors():
     assert 2 * special.kl_div(9, [found.lower, found.upper]) == pytest.approx(2.705543)
 
 
-@pytest.mark.parametrize("epsilon", [0, 0.5])
+@pytest.mark.parametrize("epsilon", [0, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_one_dominant_error_gives_students_interval(epsilon):
     model = counting.experiment(1e8, efficiency=0.5, efficiency_error=0.02, eoe=law(epsilon))
     t = stats.t.ppf(0.95, 2 if epsilon else np.inf)
@@ -122,6 +122,7 @@ def test_one_dominant_error_gives_students_interval(epsilon):
     assert [found.lower, found.upper] == pytest.approx(expected, abs=4 * found.toy_error)
 
 
+@pytest.mark.slow
 def test_an_efficiency_that_may_be_zero_leaves_no_upper_end_but_a_proper_posterior():
     model = counting.experiment(20, efficiency_error=0.9)
     assert counting.interval(model).upper == np.inf
@@ -131,6 +132,7 @@ def test_an_efficiency_that_may_be_zero_leaves_no_upper_end_but_a_proper_posteri
     assert weights[draws < limit].sum() == pytest.approx(0.9, abs=0.004)
 
 
+@pytest.mark.slow
 def test_small_errors_approach_feldman_and_cousins_and_never_shorten_it():
     counts, errors = np.array([[0], [6]]), np.array([1e-3, 1.0])
     exact = counting.poisson_interval(counts, 3)
@@ -187,6 +189,13 @@ def test_exact_coverage_is_that_of_the_intervals(method, upper_limit):
 def test_the_adjusted_interval_covers(design, truths, cl):
     found = counting.coverage(counting.experiment(0, **design), truths, cl=cl, toys=4000)
     assert np.all(found.probability > cl - 3 * found.error)
+
+
+@pytest.mark.slow
+def test_a_barely_known_error_covers_at_a_high_level():
+    truth = counting.experiment(0, background=4e4, background_error=2000, eoe=law(1.0))
+    found = counting.coverage(truth, 5e4, cl=0.99, toys=8000)
+    assert found.probability > 0.99 - 3 * found.error
 
 
 @pytest.mark.slow

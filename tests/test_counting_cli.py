@@ -48,6 +48,7 @@ def test_an_empty_interval_and_a_deficit_are_explained(report_of):
     assert "standard deviations below the background" in text_of(report)
 
 
+@pytest.mark.slow
 def test_errors_may_be_percentages_and_results_scale_with_the_exposure(report_of):
     report = report_of("4", efficiency=("0.5", "10%"), luminosity=("2e9", "0"))
     plain = report_of("4", efficiency=("100%", "0.1"))

@@ -23,7 +23,7 @@ _SIGMAS = 4.0  # how many standard errors settle that a p-value is above or belo
 # ranked below the data, the test would be a mid-p one, which under-covers. Within this, they tie.
 _TIE = 1.0
 _EXPLAINS = (2.0, 20.0)  # variances that explain a discrepancy, over its square
-_UNLUCKY = 0.16  # how rarely an error is quoted too small by more than is tried, times k if k < 1
+_UNLUCKY = 0.16  # how rarely an error is quoted too small by more than is tried
 
 
 class Test(NamedTuple):
@@ -67,7 +67,7 @@ def p_values(data: Data, signal: Array, test: Test) -> np.ndarray:
     estimates = (data.errors**2 + doubt * (nuisances - data.values) ** 2) / (1 + doubt)
     truth = data._replace(values=nuisances, errors=np.sqrt(estimates))
     largest, previous = _sequential(truth, signal, roots, test, signal >= 0), estimates
-    for inflated in _inflations(data, signal, estimates):
+    for inflated in _inflations(data, signal, estimates, test.tail):
         for suspect in np.eye(3, dtype=bool):
             is_open = (largest <= test.tail) & (suspect & (inflated > 1.1 * previous)).any(1)
             if is_open.any():
@@ -79,14 +79,17 @@ def p_values(data: Data, signal: Array, test: Test) -> np.ndarray:
     return largest
 
 
-def _inflations(data: Data, signal: Array, estimates: Array) -> list[np.ndarray]:
+def _inflations(data: Data, signal: Array, estimates: Array, tail: Array) -> list[np.ndarray]:
     """Return variances that would each explain the whole discrepancy, as far as ε allows them."""
     background, efficiency, luminosity = data.values.T
     slopes = np.stack([np.ones_like(signal), signal * luminosity, signal * efficiency], 1)
     discrepancy = data.observed - signal * efficiency * luminosity - background
     squares = (discrepancy[:, None] / np.where(slopes > 0, slopes, np.inf)) ** 2
     shape = 0.25 / np.maximum(data.epsilon, 1e-4) ** 2
-    most = shape / special.gammaincinv(shape, _UNLUCKY * np.minimum(shape, 1))
+    # Beyond ε = ½ a quoted error says so little that rarer ones matter, most at high levels.
+    heavy = np.minimum(shape, 1)
+    rarity = _UNLUCKY * heavy * np.minimum(10 * tail, 1)[:, None] ** (1 - heavy)
+    most = shape / special.gammaincinv(shape, rarity)
     return [np.clip(factor * squares, estimates, most * estimates) for factor in _EXPLAINS]
 
 
