@@ -41,6 +41,10 @@ def general_designs() -> dict:
         "own scales and a shared source, N = 10": dubio.correlated(
             zeros, 0.09 * np.eye(10), [own, dubio.Source("shared", errors[::-1], "full", law)]
         ),
+        "stat 0.3, syst 1, N = 10": dubio.independent(zeros, 1, law, stat=0.3),
+        "stat 1, one source with ρ = 0.5, N = 10": dubio.correlated(
+            zeros, np.eye(10), [dubio.Source("shared", np.ones(10), 0.5, law)]
+        ),
         "a line, whole errors, N = 10": dubio.independent(
             zeros, errors, law, design=np.vander(np.arange(10.0), 2)
         ),

@@ -73,22 +73,18 @@ def test_reference_intervals_calibrated_once(data, expected, last_digits):
     assert (found.lower, found.upper) == pytest.approx(expected[1:], abs=allowed)
 
 
-def test_each_end_is_where_an_independent_double_bootstrap_puts_it():
+def test_each_end_is_where_an_independent_conditional_test_puts_it():
+    """Given ν s² + y², the point (y, √ν s) lies evenly on a sphere, whatever the true error."""
     values, errors, count = np.array([0.0, 0.4, 1.9]), np.array([0.5, 1.0, 0.7]), 200_000
-    rng, shape = np.random.default_rng(4), 0.25 / 0.8**2
-
-    def toys(y, s):
-        true = np.sqrt((2 * shape * s**2 + y**2) / (2 * shape + 1))
-        return true * rng.normal(size=(count, 3)), true * np.sqrt(
-            rng.gamma(shape, 1 / shape, (count, 3))
-        )
-
+    rng, freedom = np.random.default_rng(4), 0.5 / 0.8**2
+    normal, chi_squared = rng.normal(size=(count, 3)), rng.chisquare(freedom, (count, 3))
     found = dubio.interval(padded(values, errors, 0.8), precision=0.005)
     for end in (found.lower, found.upper):
-        first = toys(values - end, errors)
-        q1, q2 = (dubio.likelihood_ratio(model(*x, 0.8), 0.0) for x in (first, toys(*first)))
-        level = np.mean(q1 < dubio.likelihood_ratio(padded(values, errors, 0.8), end))
-        assert np.mean(q1 < np.quantile(q2, level)) == pytest.approx(0.6827, abs=0.007)
+        size = np.sqrt((freedom * errors**2 + (values - end) ** 2) / (chi_squared + normal**2))
+        toys = model(size * normal, size * np.sqrt(chi_squared / freedom), 0.8)
+        observed = dubio.likelihood_ratio(padded(values, errors, 0.8), end)
+        level = np.mean(dubio.likelihood_ratio(toys, 0.0) < observed)
+        assert level == pytest.approx(0.6827, abs=0.007)
 
 
 def test_the_stated_monte_carlo_error_bounds_the_spread_over_keys():
@@ -103,7 +99,7 @@ def test_the_stated_monte_carlo_error_bounds_the_spread_over_keys():
 
 @pytest.mark.parametrize(("error", "count"), [(0.0117, 1), (0.0111, 2)])
 def test_a_narrow_piece_near_the_threshold_does_not_depend_on_the_key(error, count):
-    """An independent double bootstrap puts the level at μ = 20 at 0.707 and at 0.668."""
+    """An independent conditional test puts the level at μ = 20 at 0.71 and at 0.67."""
     for key in range(15):
         found = dubio.interval(padded([0, 1, 2, 20], [1, 1, 1, error], 0.5), key=key)
         assert found.converged

@@ -14,7 +14,8 @@ from dubio.custom.problem import Problem
 from dubio.fitting.scales import Effort
 from dubio.model.system import System
 from dubio.numerics.precision import Array
-from dubio.toys.experiments import CorrelatedExperiments, ToyFits, Variates, true_variances
+from dubio.toys.experiments import CorrelatedExperiments, ToyFits, Variates
+from dubio.toys.truths import true_variances
 
 _TOLERANCE = 1e-4
 _STEPS = 40
@@ -35,6 +36,7 @@ class CurveExperiments:
     effort: Effort
     rivals: Array  # (P, M): further starts for every toy
     rival_count: Array | int
+    is_exact = False
 
     @property
     def linear(self) -> CorrelatedExperiments:
@@ -100,9 +102,12 @@ class CurveExperiments:
         assert fits.log_scales is not None
         return truth_at(self._problem(toys, is_free), fits.log_scales[int(is_free)])
 
-    def ideal(self, toys: Toys, truth: Array) -> tuple[Array, Array]:
-        best, error = self.linear.ideal(toys.linear, truth[self.problem.parameter_count :])
-        return jnp.where((toys.linear.rows.design[:, -1] != 0).any(0), best, jnp.nan), error
+    def conditioned(self, truth: Array, variates: Variates) -> Array:
+        return truth
+
+    def controls(self, toys: Toys, fits: ToyFits, truth: Array) -> Array:
+        found = self.linear.parabolas(toys.linear, fits, truth[self.problem.parameter_count :])
+        return jnp.where((toys.linear.rows.design[:, -1] != 0).any(0)[None], found, jnp.nan)
 
     def _problem(self, toys: Toys, is_free: Array | bool) -> Problem:
         system = toys.linear.with_rows(values=toys.values)

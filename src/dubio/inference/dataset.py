@@ -24,8 +24,8 @@ from dubio.toys.experiments import (
     CorrelatedExperiments,
     Experiments,
     IndependentExperiments,
-    true_variances,
 )
+from dubio.toys.truths import true_variances
 
 CORRELATED_MODES = 8
 
@@ -80,7 +80,7 @@ class Dataset(NamedTuple):
                 terms, self.best if point is None else point, point is None
             )
         if point is None:
-            return true_variances(profile.system, profile.hint)
+            return true_variances(profile.system, profile.hint, is_free=True)
         found = profile.held(point[:, None])
         return true_variances(held_at(profile.system, point[:, None]), found.log_scales)
 

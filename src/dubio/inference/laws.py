@@ -8,16 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import ndtr, ndtri
 
 from dubio.inference.dataset import Dataset
-from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
-from dubio.toys.bootstrap import Replicas, bootstrap
+from dubio.toys.bootstrap import bootstrap, drawn_levels
 from dubio.toys.budgets import GROUPS, Budget
+from dubio.toys.controls import COPIES
 
 BINS = 1024
-_PULLS = 16
 
 
 def bins_of(statistics: Array, ceiling: Array) -> Array:
@@ -58,7 +56,8 @@ def toy_threshold(
     first = jnp.round(earlier / block).astype(jnp.uint32)
     last = jnp.maximum(jnp.ceil(toys / block).astype(jnp.uint32), first + 1)
     groups = GROUPS if is_controlled else 1
-    place = np.arange(levels)[:, None], (np.arange(block) * groups // block)[None]
+    drawn = drawn_levels(dataset.experiments, levels)
+    place = np.arange(drawn)[:, None], (np.arange(block) * groups // block)[None]
 
     def add_block(index: Array, counts: tuple[Array, Array]) -> tuple[Array, Array]:
         indices = index * block + jnp.arange(block, dtype=jnp.uint32)
@@ -66,33 +65,22 @@ def toy_threshold(
         plain = counts[0].at[*place, bins_of(replicas.statistics, ceiling)].add(1)
         if not is_controlled:
             return plain, counts[1]
-        parabolas = bins_of(_parabolas(replicas), ceiling)
-        weights = jnp.ones(_PULLS, jnp.int32).at[0].add(-_PULLS)[:, None, None]
-        return plain, counts[1].at[place[0][None], place[1][None], parabolas].add(weights)
+        copies = bins_of(replicas.controls, ceiling).swapaxes(0, 1)
+        weights = jnp.ones(COPIES, jnp.int32).at[0].add(-COPIES)[:, None, None]
+        return plain, counts[1].at[place[0][None], place[1][None], copies].add(weights)
 
-    zeros = jnp.zeros((levels, groups, BINS + 1), jnp.int32)
+    zeros = jnp.zeros((drawn, groups, BINS + 1), jnp.int32)
     plain, control = lax.fori_loop(first, last, add_block, (zeros, zeros))
     used = (last - first).astype(cl.dtype) * block
     middle, error = _threshold(plain, cl, used, dataset.freedom, is_grouped=False)
     if is_controlled:
-        other = _threshold(plain + control / _PULLS, cl, used, dataset.freedom, is_grouped=True)
+        other = _threshold(plain + control / COPIES, cl, used, dataset.freedom, is_grouped=True)
         middle, error = jnp.where(other[1] < error, jnp.stack(other), jnp.stack([middle, error]))
     failures = plain[..., -1].sum(1).max()
     has_failed = (failures > 2e-3 * jnp.minimum(cl, 1 - cl) * used + 1) | (
         middle > (1 - 1 / BINS) ** 2
     )
     return jnp.where(has_failed, jnp.nan, ceiling * middle), ceiling * error, earlier + used
-
-
-def _parabolas(replicas: Replicas) -> Array:
-    """Return the parabola near q, at each toy's own pull and then at evenly spread ones.
-
-    All have one law. So adding their mean's histogram and taking away the first's adds no bias, and
-    cancels most of the noise in the histogram of q.
-    """
-    _, pulls, offsets, slopes = jax.tree.map(lambda x: x[None], computed_once(replicas))
-    spread = (ndtr(pulls) + np.arange(_PULLS)[:, None, None] / _PULLS) % 1
-    return (slopes * (offsets + computed_once(ndtri(jnp.clip(spread, 1e-30, None))))) ** 2
 
 
 def _threshold(
@@ -114,8 +102,9 @@ def _threshold(
         noise = jnp.sqrt(1.3 * influences.var(ddof=1) / GROUPS + (2 / used) ** 2)
     else:
         tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
-        # The level's variance measures up to 2.2 times a binomial's at N = 10, and 3.2 at N = 80.
-        noise = jnp.sqrt(jnp.where(freedom < 16, 3, 4) * tail / used)
+        # Two levels have up to 2.2 times a binomial's variance at N = 10, and 3.2 at N = 80.
+        excess = 1.5 if len(laws) == 1 else jnp.where(freedom < 16, 3, 4)
+        noise = jnp.sqrt(excess * tail / used)
     low, middle, high = root_at(level + 2 * noise * jnp.array([-1, 0, 1])) ** 2
     return middle, (high - low) / 4
 
@@ -136,20 +125,21 @@ def toy_p_value(
     The fast double bootstrap makes it 1 − F₁(F₂⁻¹(F₁(observed))).
     """
     edge, ceiling = BINS // 4, 16 * jnp.maximum(observed, 1e-12)
-    variance = 2 * levels - 1  # of the estimate, over a binomial's
+    drawn = drawn_levels(dataset.experiments, levels, is_free)
+    variance = 2 * drawn - 1  # of the estimate, over a binomial's
 
     def add_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, used = state
         indices = used + jnp.arange(block, dtype=jnp.uint32)
         replicas = bootstrap(dataset.experiments, truth, words, indices, levels, is_free)
         bins = bins_of(replicas.statistics, ceiling)
-        return counts.at[np.arange(levels)[:, None], bins].add(1), used + block
+        return counts.at[np.arange(drawn)[:, None], bins].add(1), used + block
 
     def is_unfinished(state: tuple[Array, Array]) -> Array:
         counts, used = state
         return (used < most) & (counts[0, edge:].sum() * precision**2 < variance)
 
-    start = jnp.zeros((levels, BINS + 1), jnp.uint32), jnp.uint32(0)
+    start = jnp.zeros((drawn, BINS + 1), jnp.uint32), jnp.uint32(0)
     counts, used = lax.while_loop(is_unfinished, add_block, start)
     laws, used = cumulative(counts), used.astype(observed.dtype)
     level = jnp.clip(laws[0, edge], 0.5 / used, 1 - 0.5 / used)

@@ -141,6 +141,8 @@ def require_model(model: Any) -> None:
 def with_arguments(model: Model, **arguments: Any) -> tuple[Any, ...]:
     """Return the model and the arguments, as floats, broadcast to one batch shape."""
     require_model(model)
+    if not arguments and 0 not in model.batch_shape:
+        return (model,)
     arrays = {name: as_floats(name, numbers) for name, numbers in arguments.items()}
     batch = common_shape(batch=model.batch_shape, **{name: x.shape for name, x in arrays.items()})
     if 0 in batch:

@@ -109,6 +109,22 @@ class Solution(NamedTuple):
         return self._traces(diagonal(projector), projector)
 
     @property
+    def bias_leverages(self) -> Array:
+        """BᵀΠB / αᵀB for the biases B = τUα: each source's share of the variance along them."""
+        system, leverages = self.system, self.leverages
+        if not system.shared_count or system.matrices is None:
+            return leverages
+        own = len(leverages) - system.shared_count
+        biases = jnp.einsum("sij,jl->isl", system.matrices.doubted, self.alpha)
+        biases = computed_once(biases * self.variances[None, own:])
+        along = inner(biases, self.alpha)
+        found = (wide_inner(self.projector, biases) * biases).sum(0) / jnp.where(
+            along > 0, along, 1
+        )
+        mean = leverages[own:] / jnp.maximum(system.rows.rank[own:], 1)
+        return jnp.concatenate([leverages[:own], jnp.clip(found, mean, leverages[own:])])
+
+    @property
     def curvature(self) -> Array:
         """About Q″/2 along the last parameter, where each scale follows as if alone."""
         rows, variance = self.system.rows, self.beta_covariance[-1, -1]

@@ -24,8 +24,9 @@ from dubio.numerics.batching import Kernel, on_cpu, rows_within
 from dubio.numerics.precision import Array
 from dubio.toys.bootstrap import bootstrap
 from dubio.toys.ensembles import as_models, draw_block, in_user_units, over_toys, simulate
-from dubio.toys.experiments import CorrelatedExperiments, IndependentExperiments, true_variances
+from dubio.toys.experiments import CorrelatedExperiments, IndependentExperiments
 from dubio.toys.importance import tilted_block
+from dubio.toys.truths import true_variances
 from dubio.toys.variates import key_words
 
 _OVERFLOWING = 1e30  # ten such squared pulls are beyond float64
@@ -99,7 +100,7 @@ class Experiments:
         ratios = np.asarray(
             over_datasets(_inner_ratios, data, (self.count,), words, block=block, inner=inner)
         )
-        first, second = ratios[:, 0], np.sort(ratios[:, 1])
+        first, second = ratios[:, 0], np.sort(ratios[:, -1])
         second = np.pad(second, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         rank = (first < observed[:, None]).sum(1, keepdims=True)
         # That rank falls between two second-level toys; each stands for it with probability ½.

@@ -22,16 +22,18 @@ from dubio.numerics.derivatives import custom_jvp, floored, root
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import correlate
 from dubio.numerics.precision import Array
+from dubio.toys.controls import flipped_scores, shifted_parabolas
 from dubio.toys.extremes import (
     lost_deviance,
     restored,
     terms_with_errors_raised,
     with_values_pulled_in,
 )
+from dubio.toys.truths import ESTIMATE_STEPS, averaged_scale, conditioning, true_variances
 from dubio.toys.variates import draw
 
 Variates: TypeAlias = tuple[Array, Array]  # z and ln ω
-_ESTIMATE_STEPS = 5
+_CONDITIONED_ABOVE = 0.5 + 1e-6  # 2ε², in a correlated model
 
 
 class ToyFits(NamedTuple):
@@ -52,6 +54,18 @@ class IndependentExperiments(NamedTuple):
     @property
     def quoted(self) -> Array:
         return self.model.errors[:, None]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether conditioned toys have exactly the data's conditional law."""
+        return self.model.stat is None
+
+    def conditioned(self, truth: Array, variates: Variates) -> Array:
+        """Return for each toy the truth with which it estimates about this `truth`."""
+        (normal, log_omega), stat = variates, self.model.stat
+        share = jnp.ones((1, 1)) if stat is None else (truth / jnp.hypot(truth, stat[:, None])) ** 2
+        doubt = 2 * self.model.eoe.epsilon_squared[:, None]
+        return truth * jnp.sqrt(conditioning(doubt, share, share * normal**2, log_omega))
 
     def variates(self, words: Array, indices: Array) -> Variates:
         return draw(words, indices, self.model.size, self.model.eoe.epsilon)
@@ -100,25 +114,27 @@ class IndependentExperiments(NamedTuple):
         return self.true_errors(terms, fits.best if is_free else jnp.zeros_like(fits.best), is_free)
 
     def true_errors(self, terms: Terms, mu: Array, is_free: bool) -> Array:
-        """Descend D'Agostini's line from Cowan's fit. With whole errors and μ fixed, they agree."""
+        """Do as `true_variances`. For whole errors and μ fixed, that is Cowan's own estimate."""
         is_used, residuals = terms.precision > 0, terms.values - mu[None]
-        variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
-        if terms.known is None and not is_free:
-            return jnp.sqrt(variances)
         known = 0.0 if terms.known is None else terms.known
         doubt = terms.doubt / (1 - terms.doubt)
         quoted = (1 + doubt) / jnp.where(is_used, terms.precision, 1.0)
 
         def update(_: Array, variances: Array) -> Array:
             weights = jnp.where(is_used, 1 / (known + variances), 0.0)
-            shares = weights / weights.sum(0, keepdims=True) if is_free else 0.0
-            own = residuals - (shares * residuals).sum(0, keepdims=True) if is_free else residuals
+            shares = weights / weights.sum(0, keepdims=True)
+            own = residuals - (shares * residuals).sum(0, keepdims=True)
             fraction = variances * weights
             return quoted * updated_scale(
                 doubt, (fraction * own) ** 2 / quoted, fraction * (1 - shares)
             )
 
-        variances = lax.fori_loop(0, _ESTIMATE_STEPS, update, variances)
+        if is_free or terms.known is None:
+            variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
+        else:
+            variances = quoted * averaged_scale(doubt, 1.0, known / quoted, residuals**2 / quoted)
+        if is_free:
+            variances = lax.fori_loop(0, ESTIMATE_STEPS, update, variances)
         return jnp.where(self.quoted > 0, jnp.sqrt(variances), 0.0)
 
     def rescaled(self, truth: Array) -> tuple["IndependentExperiments", Array]:
@@ -129,11 +145,8 @@ class IndependentExperiments(NamedTuple):
         truth = jnp.where(model.mask[:, None], truth / unit, 1.0)
         return IndependentExperiments(dataclasses.replace(self.model, stat=stat)), truth
 
-    def ideal(self, terms: Terms, truth: Array) -> tuple[Array, Array]:
-        """Return the estimate that knows the true errors, and its error."""
-        known = 0.0 if self.model.stat is None else self.model.stat[:, None] ** 2
-        weights = jnp.where(self.model.mask[:, None], 1 / (known + truth**2), 0.0)
-        return (weights * terms.values).sum(0) / weights.sum(0), weights.sum(0) ** -0.5
+    def controls(self, terms: Terms, fits: ToyFits, truth: Array) -> Array:
+        return flipped_scores(terms)
 
 
 @jax.tree_util.register_dataclass
@@ -144,10 +157,31 @@ class CorrelatedExperiments:
     system: System  # centred, with one row
     tested: int = dataclasses.field(metadata={"static": True})  # how many of the last parameters
     effort: Effort = dataclasses.field(metadata={"static": True})
+    is_exact = False
 
     @property
     def quoted(self) -> Array:
         return self.system.rows.quoted / self.system.rows.variance_scale
+
+    @property
+    def _is_conditioned(self) -> Array:
+        """For each scale. Conditioning costs the control variate, and gains little at small ε."""
+        doubt = self.system.rows.doubt
+        is_own = jnp.arange(len(doubt)) < len(doubt) - self.system.shared_count
+        return is_own[:, None] & (doubt > _CONDITIONED_ABOVE)
+
+    def conditioned(self, truth: Array, variates: Variates) -> Array:
+        if self.system.shared_count == len(truth):
+            return truth
+
+        def factors() -> Array:
+            toys = self.held(self.drawn(truth, variates)).with_rows(quoted=truth)
+            found = solve_at(toys, jnp.zeros_like(truth))
+            square = jnp.maximum(found.squared_biases, 0.0)
+            own = conditioning(toys.rows.doubt, found.leverages, square, variates[1])
+            return jnp.where(self._is_conditioned, own, 1.0)
+
+        return truth * lax.cond(self._is_conditioned.any(), factors, lambda: jnp.ones_like(truth))
 
     def variates(self, words: Array, indices: Array) -> Variates:
         size, doubt = len(self.system.rows.mask), self.system.rows.doubt[:, 0]
@@ -196,26 +230,22 @@ class CorrelatedExperiments:
 
     def estimate(self, toys: System, fits: ToyFits, is_free: bool) -> Array:
         assert fits.log_scales is not None
-        return true_variances(toys if is_free else self.held(toys), fits.log_scales[int(is_free)])
+        system = toys if is_free else self.held(toys)
+        return true_variances(system, fits.log_scales[int(is_free)], is_free)
 
     def rescaled(self, truth: Array) -> tuple["CorrelatedExperiments", Array]:
         return self, truth
 
-    def ideal(self, toys: System, truth: Array) -> tuple[Array, Array]:
-        solution = solve_at(toys.with_rows(quoted=truth), jnp.zeros_like(truth))
-        return solution.beta[-1], jnp.sqrt(solution.beta_covariance[-1, -1])
+    def parabolas(self, toys: System, fits: ToyFits, truth: Array) -> Array:
+        ideal = solve_at(toys.with_rows(quoted=truth), jnp.zeros_like(truth))
+        error = jnp.sqrt(ideal.beta_covariance[-1, -1])
+        return shifted_parabolas(fits.best, fits.curvatures, ideal.beta[-1], error)
+
+    def controls(self, toys: System, fits: ToyFits, truth: Array) -> Array:
+        return jnp.where(self._is_conditioned.any(), 0.0, self.parabolas(toys, fits, truth))
 
 
 Experiments: TypeAlias = IndependentExperiments | CorrelatedExperiments
-
-
-def true_variances(system: System, log_scales: Array) -> Array:
-    """Descend D'Agostini's line from Cowan's fit, whose own scales shrink too far."""
-
-    def update(_: Array, log_scales: Array) -> Array:
-        return jnp.log(solve_at(system, log_scales).next_marginal_scales)
-
-    return jnp.exp(lax.fori_loop(0, _ESTIMATE_STEPS, update, log_scales)) * system.rows.quoted
 
 
 @custom_jvp

@@ -1,0 +1,61 @@
+"""The default interval's coverage on hard designs, and the parts that give it."""
+
+import numpy as np
+import pytest
+from reference import model
+from scipy import integrate, stats
+
+import dubio
+from dubio.numerics.precision import evaluate
+from dubio.study.experiments import Experiments
+from dubio.study.methods import METHODS
+from dubio.toys.truths import averaged_scale
+
+LEVELS = np.array([0.6827, 0.9545])
+
+
+def coverage(truth, count):
+    experiments = Experiments(truth, 0, None, "cowan", 5, LEVELS, 0, count, with_bartlett=False)
+    return METHODS["toys"].outcome(experiments, 0.0).covered.mean(1)
+
+
+def three_standard_errors(count):
+    return 3 * np.sqrt(LEVELS * (1 - LEVELS) / count)
+
+
+def test_whole_errors_cover_exactly_even_at_epsilon_one():
+    """Unconditioned toys with the double bootstrap cover 66.2% here."""
+    found = coverage(model(np.zeros(5), np.linspace(1, 2, 5), 1), 20_000)
+    assert (np.abs(found - LEVELS) < three_standard_errors(20_000)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "epsilon", "count"), [(3, 0.5, 20_000), (3, 1, 10_000), (10, 1, 3000)]
+)
+def test_a_small_known_error_does_not_spoil_the_coverage(size, epsilon, count):
+    """Toys from the most probable errors cover 59% and 53% at ε = 1."""
+    found = coverage(model(np.zeros(size), 1, epsilon, stat=0.3), count)
+    assert (np.abs(found - LEVELS) < three_standard_errors(count)).all()
+
+
+@pytest.mark.slow
+def test_the_correlated_solver_conditions_its_toys_too():
+    law = dubio.ErrorOnError.from_epsilon(1)
+    own = dubio.Source("own", np.ones(3), "none", law, per_measurement=True)
+    found = coverage(dubio.correlated(np.zeros(3), 0.09 * np.eye(3), [own]), 3000)
+    assert (np.abs(found - LEVELS) < three_standard_errors(3000)).all()
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.3, 0.5, 1])
+@pytest.mark.parametrize(("known", "square"), [(0, 3), (1, 0.2), (1, 9), (400, 1600), (0.1, 1e4)])
+def test_the_averaged_scale_is_an_integral_over_the_bias(epsilon, known, square):
+    """The bias follows Student's t, and the rest of the residual a Gaussian."""
+    freedom, residual = 0.5 / epsilon**2, np.sqrt(square)
+    biases = residual + np.sqrt(known) * np.linspace(-9, 9, 200_001)
+    if known:
+        density = stats.t.pdf(biases, freedom) * stats.norm.pdf(biases, residual, np.sqrt(known))
+        mean = integrate.trapezoid(density * biases**2) / integrate.trapezoid(density)
+    expected = (freedom + (mean if known else square)) / (freedom + 1)
+    numbers = (np.full((1, 1), x, float) for x in (1 / freedom, 1, known, square))
+    assert evaluate(averaged_scale, *numbers).item() == pytest.approx(expected, rel=0.02)
