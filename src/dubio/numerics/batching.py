@@ -86,20 +86,21 @@ def over_batch(
     rows go to it whole, under that name.
     """
     count = math.prod(batch)
+    settings, is_concrete = tuple(options.items()), not is_traced(rows, shared)
+    if is_concrete and count == 1:
+        return _one_row(kernel, settings, shared, rows, batch)
     xp = namespace(rows)
     rows = jax.tree.map(lambda x: xp.asarray(x).reshape(count, *x.shape[len(batch) :]), rows)
-    block = 1 if count == 1 else block
-    settings = tuple(options.items())
 
     def unflatten(result: Any) -> Any:
         return jax.tree.map(lambda x: x[:count].reshape((*batch, *x.shape[1:])), result)
 
-    if is_traced(rows, shared):
+    if not is_concrete:
         block = min(block, count)
         padded = _padded(rows, 0, -(-count // block) * block)
         result = _traced_blocks(kernel, block, settings, shared, padded)
         return unflatten(undefined_where_nan(result, padded, shared))
-    per_call, usable = 1 if count == 1 else block * blocks_per_call, devices()
+    per_call, usable = block * blocks_per_call, devices()
     program = functools.partial(_compiled_blocks(), kernel, block, settings)
     call = functools.partial(program, shared)
     if count > per_call and len(usable) > 1:
@@ -145,6 +146,28 @@ _traced_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
 @functools.cache
 def _compiled_blocks() -> Kernel:
     return tuned_jit(_blocks, static_argnums=(0, 1, 2))
+
+
+def _row(kernel: Kernel, settings: tuple[Any, ...], shared: Any, row: Any) -> Any:
+    result = _blocks(kernel, 1, settings, shared, jax.tree.map(lambda x: x[None], row))
+    return jax.tree.map(lambda x: x[0], result)
+
+
+@functools.cache
+def _compiled_row() -> Kernel:
+    return tuned_jit(_row, static_argnums=(0, 1))
+
+
+def _one_row(
+    kernel: Kernel, settings: tuple[Any, ...], shared: Any, rows: Any, batch: tuple[int, ...]
+) -> Any:
+    """A single dataset takes microseconds, so this path does the least that it can in Python."""
+    row = jax.tree.map(lambda x: np.asarray(x).reshape(x.shape[len(batch) :]), rows)
+    with float64_scope():
+        result = _compiled_row()(kernel, settings, shared, row)
+    if batch:
+        return deliver(jax.tree.map(lambda x: np.asarray(x).reshape(batch + x.shape), result))
+    return jax.block_until_ready(result) if jax.enable_x64.value else deliver(result)
 
 
 def _sharded(program: Kernel, usable: list[Any], shared: Any, rows: Any) -> Any:
