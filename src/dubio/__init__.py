@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from dubio.bayes.prior import Prior as Prior
     from dubio.bayes.prior import normal_prior as normal_prior
     from dubio.bayes.prior import prior as prior
+    from dubio.combining.result import Combination as Combination
+    from dubio.combining.verb import combine as combine
     from dubio.custom.model import CustomModel as CustomModel
     from dubio.custom.model import custom_model as custom_model
     from dubio.errors import InputError as InputError
@@ -62,6 +64,8 @@ _MODULES = {
     "bayes.posterior": ("Posterior", "posterior"),
     "bayes.prior": ("Prior", "normal_prior", "prior"),
     "hierarchy.scan": ("Scan", "scan"),
+    "combining.result": ("Combination",),
+    "combining.verb": ("combine",),
     "custom.model": ("CustomModel", "custom_model"),
     "sampling.chains": ("Samples", "sample"),
     "study.results": ("open_study",),
@@ -87,10 +91,13 @@ _MODULES = {
     "toys.repetitions": ("simulate_repetitions",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_NAMESPACES = ("counting", "plots", "solar")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _NAMESPACES:
+        return importlib.import_module(f"dubio.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'dubio' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"dubio.{_HOMES[name]}"), name)
@@ -98,4 +105,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted([*_HOMES, *_NAMESPACES])

@@ -6,9 +6,13 @@ from typing import Annotated
 
 import typer
 
+from dubio.cli.averages import averages
 from dubio.cli.combine import combine
+from dubio.cli.densities import densities
 from dubio.cli.options import AsJson, PlotFile
+from dubio.cli.poisson import poisson
 from dubio.cli.scan import scan
+from dubio.cli.solar import solar
 from dubio.errors import InputError
 
 app = typer.Typer(
@@ -93,7 +97,8 @@ def examples(
     typer.echo("\n".join(sorted(listed)))
 
 
-app.command()(scan)
+for command in (scan, averages, densities, poisson, solar):
+    app.command()(command)
 
 
 def main() -> None:

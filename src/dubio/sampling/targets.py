@@ -166,7 +166,7 @@ def collapsed(system: System, parameters: Parameters) -> Target:
         mu = parameters.offset[:, None] + parameters.basis @ solution.beta
         spread = jnp.tensordot(parameters.basis, factors_of(solution.beta_covariance), 1)
         unit = jnp.broadcast_to(jnp.eye(count)[..., None], (count, *normal.shape))
-        found = _with_scales(solution, log_scales, -(normal**2).sum(0) / 2, -normal, unit, mu)
+        found = with_scales(solution, log_scales, -(normal**2).sum(0) / 2, -normal, unit, mu)
         return found._replace(spread=spread)
 
     return local
@@ -182,12 +182,12 @@ def joint(system: System, parameters: Parameters) -> Target:
         gradient = inner(line.design, solution.alpha) + line.prior_gradient
         information = inner(line.design, times(solution.inverse, line.design))
         information += line.prior_information
-        return _with_scales(solution, log_scales, line.log_prior, gradient, information, line.mu)
+        return with_scales(solution, log_scales, line.log_prior, gradient, information, line.mu)
 
     return local
 
 
-def _with_scales(
+def with_scales(
     solution: Solution,
     log_scales: Array,
     log_density: Array,

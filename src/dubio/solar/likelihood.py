@@ -18,7 +18,7 @@ from dubio.model.sources import Source
 from dubio.model.system import System, system_of
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
-from dubio.sampling.targets import _with_scales
+from dubio.sampling.targets import with_scales
 from dubio.solar.billiards import Point
 from dubio.solar.forward import response
 from dubio.solar.inputs import SOLAR_MODEL, Inputs
@@ -61,5 +61,5 @@ def evaluated(likelihood: Likelihood, position: Array) -> Point:
     alpha, z = solution.alpha[:, None], solution.beta
     by_columns = jnp.concatenate([alpha, alpha * z[None] - solution.estimator], 1)
     gradient = jnp.tensordot(slopes, computed_once(by_columns), ((0, 1), (0, 1)))
-    local = _with_scales(solution, log_scales, 0.0, gradient, None, coefficients)
+    local = with_scales(solution, log_scales, 0.0, gradient, None, coefficients)
     return Point(position, local.log_density, local.gradient, (z, solution.beta_covariance))
