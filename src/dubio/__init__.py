@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from dubio.model.variations import leave_one_out as leave_one_out
     from dubio.model.variations import with_correlation as with_correlation
     from dubio.model.variations import with_epsilon as with_epsilon
+    from dubio.report.ranking import averages as averages
     from dubio.sampling.chains import Samples as Samples
     from dubio.sampling.chains import sample as sample
     from dubio.study.results import open_study as open_study
@@ -67,6 +68,7 @@ _MODULES = {
     "combining.result": ("Combination",),
     "combining.verb": ("combine",),
     "custom.model": ("CustomModel", "custom_model"),
+    "report.ranking": ("averages",),
     "sampling.chains": ("Samples", "sample"),
     "study.results": ("open_study",),
     "toys.expectation": ("expectation",),

@@ -60,7 +60,7 @@ def _without_notes(model: Model) -> Model:
 
 def _mixed(upper: Any, lower: Any, share: Array) -> Model:
     def mix(up: Array, down: Array) -> Array:
-        size = np.sqrt(share * up**2 + (1 - share) * down**2)
+        size = np.hypot(np.sqrt(share) * up, np.sqrt(np.maximum(1 - share, 0)) * down)
         return up if np.array_equal(up, down) else np.copysign(size, np.where(up != 0, up, down))
 
     def either(up: Array, down: Array) -> Array:
