@@ -10,7 +10,7 @@ from dubio.cli.averages import averages
 from dubio.cli.combine import combine
 from dubio.cli.densities import densities
 from dubio.cli.options import AsJson, PlotFile
-from dubio.cli.poisson import poisson
+from dubio.cli.poisson import SETTINGS, poisson
 from dubio.cli.scan import scan
 from dubio.cli.solar import solar
 from dubio.errors import InputError
@@ -97,8 +97,9 @@ def examples(
     typer.echo("\n".join(sorted(listed)))
 
 
-for command in (scan, averages, densities, poisson, solar):
+for command in (scan, averages, densities, solar):
     app.command()(command)
+app.command(context_settings=SETTINGS)(poisson)
 
 
 def main() -> None:

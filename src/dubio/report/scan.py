@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from rich.console import Group
 
+from dubio.io.files import name_of
 from dubio.model.gamma import ErrorOnError
 from dubio.report.figures import literal, save, styled
 from dubio.report.rounding import common_exponent, to_precision, with_errors
@@ -60,7 +61,7 @@ def scan_text(report: dict[str, Any]) -> Group:
     ]
     return Group(
         plain(
-            f"{report['source']}: N = {report['size']}, total errors doubted, {_prior(report)}. "
+            f"{name_of(report['source'])}: N = {report['size']}, total errors doubted, {_prior(report)}. "
             + f"Results are in {report['unit']}." * bool(report["unit"])
         ),
         plain(
@@ -127,5 +128,5 @@ def save_heat_maps(report: dict[str, Any], path: str) -> None:
             bar.formatter.set_useOffset(False)  # type: ignore[attr-defined]
         axes.set_title(title)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    figure.suptitle(literal(report["title"] or report["source"], 100))
+    figure.suptitle(literal(report["title"] or name_of(report["source"]), 100))
     save(figure, path)

@@ -162,6 +162,7 @@ def with_shelves(target: Target, modes: Modes, skips_plateaus: Array) -> Modes:
     log_masses = _log_masses(local, factors) - jax.nn.logsumexp(own)
     is_low = local.log_density < modes.local.log_density.max() - _PLATEAU_DEPTH
     is_kept = (log_masses > np.log(_LEAST_SHELF).item()) & ~(skips_plateaus & is_low)
+    is_kept &= jnp.isfinite(log_masses)  # a prior may be infinite on its bound
     chosen = jnp.argsort(jnp.where(is_kept, -log_masses, jnp.inf))[:_SHELVES]
     ranks = jnp.arange(CHARTS) - modes.exists.sum()
     lanes = chosen[jnp.clip(ranks, 0, _SHELVES - 1)]
