@@ -93,6 +93,6 @@ def test_the_command_prints_json_and_plots_coverage(tmp_path, extra):
 
 @pytest.mark.slow
 def test_the_command_refuses_without_a_traceback(tmp_path):
-    done = run(tmp_path, "--", "-3")
+    done = run(tmp_path, "-3")
     assert done.returncode == 1
     assert done.stderr == "dubio: the count is -3; give a whole number of events, from 0 to 1e9\n"

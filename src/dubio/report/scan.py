@@ -61,7 +61,8 @@ def scan_text(report: dict[str, Any]) -> Group:
     ]
     return Group(
         plain(
-            f"{name_of(report['source'])}: N = {report['size']}, total errors doubted, {_prior(report)}. "
+            f"{name_of(report['source'])}: N = {report['size']}, total errors doubted, "
+            + f"{_prior(report)}. "
             + f"Results are in {report['unit']}." * bool(report["unit"])
         ),
         plain(
