@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench validate
+.PHONY: demo test test-long lint bench validate
 
 demo: .venv/base
 	$(BIN)/dubio combine example:kaon-mass
 
 test: .venv/with-test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-long: .venv/with-test
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/with-bench
 	$(BIN)/python bench/toys.py
@@ -22,6 +26,9 @@ bench: .venv/with-bench
 	$(BIN)/python bench/gradients.py
 	$(BIN)/python bench/sampling_speed.py
 	$(BIN)/python bench/studies.py
+	$(BIN)/python bench/belts.py
+	$(BIN)/python bench/reading.py
+	$(BIN)/python bench/pdg_review.py
 
 validate: .venv/with-bench
 	$(BIN)/python bench/global_maximum.py
@@ -36,6 +43,7 @@ validate: .venv/with-bench
 	$(BIN)/python bench/sampling_agreement.py
 	$(BIN)/python bench/custom_coverage.py 1000
 	$(BIN)/python bench/tails.py
+	$(BIN)/python bench/counting_coverage.py
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

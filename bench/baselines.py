@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numba
 import numpy as np
 
-compiled = functools.partial(numba.njit, fastmath=True, error_model="numpy")
+compiled = functools.partial(numba.njit, fastmath=True, error_model="numpy", cache=True)
 
 
 @compiled
@@ -169,3 +169,118 @@ def numba_known_ratios(stat, syst, epsilon, count):
                 least = min(least, profile(y, known, variances, doubt, best))
             ratios[toy] = profile(y, known, variances, doubt, 0.0) - least
     return ratios
+
+
+@compiled(parallel=True)
+def numba_fits(values, errors, epsilon, mask):
+    """Fit each row, from every measurement. All four arrays have the shape (rows, N)."""
+    best = np.empty(len(values))
+    for row in numba.prange(len(values)):
+        y, square = values[row][mask[row]], epsilon[row, 0] ** 2
+        tightness, least = 2 * square / errors[row][mask[row]] ** 2, 1e300
+        for start in y:
+            mu = climb(y, tightness, start)
+            height = np.log1p(tightness * (y - mu) ** 2).sum()
+            if height < least:
+                best[row], least = mu, height
+    return best
+
+
+@compiled
+def factorise(known, doubted, variances, factor):
+    """Write the Cholesky factor of the covariance."""
+    for i in range(len(known)):
+        for j in range(i + 1):
+            entry = known[i, j]
+            for s in range(variances.size):
+                entry += variances[s] * doubted[i, j, s]
+            for k in range(j):
+                entry -= factor[i, k] * factor[j, k]
+            factor[i, j] = np.sqrt(entry) if i == j else entry / factor[j, j]
+
+
+@compiled
+def solve(factor, x):
+    """Overwrite x with V⁻¹x."""
+    for i in range(x.size):
+        for k in range(i):
+            x[i] -= factor[i, k] * x[k]
+        x[i] /= factor[i, i]
+    for i in range(x.size - 1, -1, -1):
+        x[i] /= factor[i, i]
+        for k in range(i):
+            x[k] -= factor[i, k] * x[i]
+
+
+@compiled
+def descend(y, known, doubted, quoted, doubt, rank, scales, is_free, factor):
+    """Return the least deviance below these scales, by the update that always descends."""
+    last, alpha, unit, shares = 1e300, np.empty_like(y), np.empty_like(y), np.empty_like(scales)
+    for _ in range(500):
+        variances = scales * quoted
+        factorise(known, doubted, variances, factor)
+        alpha[:], shares[:] = y, 0.0
+        solve(factor, alpha)
+        if is_free:
+            unit[:] = 1.0
+            solve(factor, unit)
+            alpha -= unit * (alpha.sum() / unit.sum())
+        deviance = 0.0
+        for i in range(y.size):
+            for j in range(i + 1):
+                pair = alpha[i] * alpha[j] * (1.0 if i == j else 2.0)
+                deviance += pair * known[i, j]
+                for s in range(scales.size):
+                    shares[s] += pair * doubted[i, j, s]
+        for s in range(scales.size):
+            grown = 1.0 + doubt[s] * scales[s] * variances[s] * shares[s]
+            deviance += (rank[s] + 1.0 / doubt[s]) * np.log(grown)
+            scales[s] = grown / (1.0 + doubt[s] * rank[s])
+        if last - deviance < 1e-6:
+            break
+        last = deviance
+    return deviance
+
+
+@compiled(parallel=True)
+def numba_correlated_ratios(known, doubted, doubt, rank, inflated, count):
+    """Shared sources (N, N, S), from the quoted errors and with the first `inflated` in turn."""
+    ratios, parts, sources = np.empty(count), 64, len(doubt)
+    truth = np.zeros_like(known)
+    factorise(known, doubted, np.ones(sources), truth)
+    for part in numba.prange(parts):
+        factor, quoted = np.zeros_like(known), np.empty(sources)
+        for toy in range(count * part // parts, count * (part + 1) // parts):
+            y = (truth * np.random.standard_normal(len(known))).sum(1)
+            for s in range(sources):
+                quoted[s] = np.random.standard_gamma(0.5 / doubt[s]) * 2 * doubt[s]
+            least = np.full(2, 1e300)
+            for start in range(2 * inflated + 2):
+                side, scales = start % 2, np.ones(sources)
+                if start > 1:
+                    scales[start // 2 - 1] = 100.0
+                found = descend(y, known, doubted, quoted, doubt, rank, scales, side == 1, factor)
+                least[side] = min(least[side], found)
+            ratios[toy] = least[0] - least[1]
+    return ratios
+
+
+def numpy_posteriors(values, errors, epsilon):
+    """Return the mean of each row on 1024 even nodes, which is right only for tame data."""
+    nodes = np.linspace(values.min(-1) - 9 * errors.max(), values.max(-1) + 9 * errors.max(), 1024)
+    tightness, logs = 2 * epsilon**2 / errors**2, np.zeros_like(nodes)
+    for y, own in zip(values.T, tightness.T, strict=True):
+        logs -= (0.25 / epsilon**2 + 0.5) * np.log1p(own * (y - nodes) ** 2)
+    weights = np.exp(logs - logs.max(0))
+    return (weights * nodes).sum(0) / weights.sum(0)
+
+
+def iminuit_interval(values, errors, epsilon):
+    """Migrad and Minos, from the median."""
+    from iminuit import Minuit
+
+    def deviance(mu):
+        squares = 2 * epsilon**2 * ((values - mu) / errors) ** 2
+        return (0.5 / epsilon**2 + 1) * np.log1p(squares).sum()
+
+    return Minuit(deviance, mu=np.median(values)).migrad().minos().merrors["mu"].upper

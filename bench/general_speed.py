@@ -1,4 +1,4 @@
-"""The top mass beside gvm-combinations, and stat + syst toys beside Numba: warm, in one run."""
+"""The top mass beside gvm-combinations, and general toys beside Numba: warm, in one run."""
 
 import dataclasses
 from functools import partial
@@ -7,9 +7,10 @@ import baselines
 import jax
 import numpy as np
 from gvm import gvm_combination
-from timing import print_header, print_row, seconds, warm_seconds
+from timing import many_sources, print_header, print_row, seconds, warm_seconds
 
 import dubio
+from dubio.model.system import system_of
 
 FITS = 20_000
 
@@ -61,7 +62,28 @@ def known_errors() -> None:
         print_row(size, epsilon, f"{ours:.3g}", f"{other:.3g}", f"{ours / other:.1f}×", means)
 
 
+def shared_sources() -> None:
+    titles = "dubio, µs a toy", "Numba", "Numba, one start", "mean q of the three"
+    print_header("design", *titles)
+    for name, model, count in (
+        ("top mass, eight sources", dubio.read("example:top-mass"), 20_000),
+        ("4 sources, N = 6", many_sources(6, 4, stat=0.2), 100_000),
+    ):
+        (known, doubted), rows = system_of(model)
+        doubted = np.moveaxis(doubted * rows.quoted[:, None, None], 0, -1)
+        arrays = known + np.diag(rows.known), doubted, rows.doubt, rows.rank
+        arrays = [np.ascontiguousarray(x, float) for x in arrays]
+        calls = {"dubio": partial(dubio.toy_likelihood_ratios, 1, model, 0.0, count)} | {
+            inflated: partial(baselines.numba_correlated_ratios, *arrays, inflated, count)
+            for inflated in (len(rows.rank), 0)
+        }
+        ours, *others = (1e6 * x / count for x in warm_seconds(calls, rounds=3).values())
+        means = " / ".join(f"{np.mean(call()):.3f}" for call in calls.values())
+        print_row(name, f"{ours:.3g}", *(f"{x:.3g} ({x / ours:.1f}×)" for x in others), means)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     known_errors()
+    shared_sources()
     top_mass()
