@@ -20,6 +20,7 @@ lint: .venv/with-lint
 
 bench: .venv/with-bench
 	$(BIN)/python bench/toys.py
+	$(BIN)/python bench/toy_profile.py
 	$(BIN)/python bench/general_speed.py
 	$(BIN)/python bench/verbs.py
 	$(BIN)/python bench/scan.py

@@ -1,4 +1,4 @@
-"""Coverage in percent, for errors spread evenly from 1 to 2."""
+"""Coverage in percent for whole errors, over N, ε, their spread, a misjudged ε and the ensemble."""
 
 import numpy as np
 from timing import print_header, print_row
@@ -10,22 +10,13 @@ from dubio.study.config import Study
 LEVELS, EPSILONS, SIZES = [0.6827, 0.9545], [0.2, 0.5, 1.0], [2, 5, 10]
 
 
-def by_study(method: str, ensemble: str, toys: int) -> None:
-    print(f"\n{method} in the {ensemble} ensemble, {toys:,} experiments, at 68.27 / 95.45")
+def by_study(method: str, toys: int, widest: float = 2, sizes=SIZES, **settings) -> None:
+    print(f"\n{method}, errors from 1 to {widest}, {settings}, {toys:,} experiments")
     print_header("N", *(f"ε = {x:g}" for x in EPSILONS), "failed")
-    for size in SIZES:
-        errors = np.linspace(1, 2, size).tolist()
-        study = Study(
-            errors=errors,
-            epsilon=EPSILONS,
-            ensemble=ensemble,
-            methods=[method],
-            cl=LEVELS,
-            toys=toys,
-            widths=0,
-            seed=size,
-        )
-        rows = run.run_study(study).results
+    for size in sizes:
+        errors = np.linspace(1, widest, size).tolist()
+        common = {"epsilon": EPSILONS, "cl": LEVELS, "toys": toys, "widths": 0, "seed": size}
+        rows = run.run_study(Study(errors=errors, methods=[method], **common, **settings)).results
         coverages = np.reshape([100 * row["coverage"] for row in rows], (-1, 2))
         print_row(
             size, *(f"{x:.1f} / {y:.1f}" for x, y in coverages), sum(row["failed"] for row in rows)
@@ -52,6 +43,10 @@ def by_whole_intervals(count: int) -> None:
 
 
 if __name__ == "__main__":
-    by_study("toys", "cowan", 100_000)
-    by_study("posterior", "dagostini", 50_000)
+    by_study("toys", 40_000)
+    by_study("toys", 40_000, widest=100, sizes=[5])
+    by_study("toys", 8000, sizes=[30])
+    by_study("toys", 40_000, sizes=[5], assumed_epsilon=0.5)
+    by_study("toys", 40_000, sizes=[5], ensemble="dagostini")
+    by_study("posterior", 50_000, ensemble="dagostini")
     by_whole_intervals(8000)

@@ -15,10 +15,19 @@ from dubio.study.methods import METHODS
 LEVELS = np.array([0.6827, 0.9545])
 CASES = [  # the design, its ε, and the number of experiments
     ("stat 0.3, syst 1, N = 3", 0.5, 40_000),
+    ("stat 0.3, syst 1, N = 3", 1.0, 20_000),
+    ("stat 0.3, syst 1, N = 10", 0.5, 8000),
+    ("stat 0.3, syst 1, N = 10", 1.0, 8000),
+    ("stat 1, syst 0.1 to 4, N = 10", 1.0, 8000),
+    ("stat 1, one source with ρ = 0.5, N = 10", 0.5, 16_000),
+    ("stat 1, one source with ρ = 0.5, N = 10", 0.7, 4000),
+    ("stat 1, one source with ρ = 0.5, N = 10", 1.0, 4000),
     ("top mass, eight sources", 0.3, 8000),
     ("top mass, eight sources", 0.5, 8000),
-    ("4 sources, N = 6", 0.5, 8000),
+    ("4 sources, N = 6", 0.5, 4000),
+    ("4 sources, N = 6", 1.0, 4000),
     ("a line, whole errors, N = 10", 0.5, 4000),
+    ("a line, whole errors, N = 10", 1.0, 2000),
 ]
 
 if __name__ == "__main__":
