@@ -48,6 +48,23 @@ def test_an_empty_interval_and_a_deficit_are_explained(report_of):
     assert "standard deviations below the background" in text_of(report)
 
 
+def test_a_limit_beyond_the_sensitivity_and_an_idle_epsilon_are_named(report_of):
+    lucky, usual = (
+        report_of("0", 0.5, background=("2.2", "0")),
+        report_of("2", background=("2.2", "0")),
+    )
+    assert lucky["methods"]["central"]["upper_limit"] == pytest.approx(2.302585 - 2.2, abs=1e-6)
+    for words in ("could hardly see", "ε has no effect"):
+        assert words in text_of(lucky)
+        assert words not in text_of(usual)
+
+
+def test_a_coverage_of_zero_is_explained(report_of):
+    curves = {"flat": {"interval": {"probability": [0.0, 0.9], "error": [0.0, 0.0]}}}
+    report = report_of("0") | {"coverage": {"truths": [0.0, 1.0], "toys": None, "methods": curves}}
+    assert "never holds 0" in text_of(report)
+
+
 @pytest.mark.slow
 def test_errors_may_be_percentages_and_results_scale_with_the_exposure(report_of):
     report = report_of("4", efficiency=("0.5", "10%"), luminosity=("2e9", "0"))

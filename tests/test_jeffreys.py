@@ -69,6 +69,18 @@ def test_moments_diverge_or_keep_their_digits():
     assert moments == pytest.approx([np.inf, (1e9 + 1) * (1e9 + 2)], rel=1e-12)
 
 
+def test_far_quantiles_keep_their_digits_or_are_refused():
+    counts, levels = np.array([[0], [3], [100]]), np.array([1e-100, 1e-20, 1e-12, 0.3, 1 - 1e-6])
+    posterior = counting.poisson_posterior(counts)
+    np.testing.assert_allclose(
+        posterior.quantile(levels), stats.gamma.ppf(levels, counts + 0.5), 1e-6
+    )
+    with pytest.raises(dubio.InputError, match="1e-10 below 1"):
+        posterior.quantile(1 - 1e-15)
+    with pytest.raises(dubio.InputError, match="count is empty"):
+        counting.poisson_posterior([])
+
+
 def test_an_improper_posterior_is_refused():
     with pytest.raises(dubio.InputError, match="improper"):
         counting.poisson_posterior(0, q=1)
@@ -126,6 +138,22 @@ def test_other_outcomes_and_heavy_tails():
         lambda m, x: laws.cauchy.logpdf(x, m), "real", location=lambda m: (m + 0.3, 2)
     )
     assert line.information(91.0) == pytest.approx(np.array([[0.5]]))
+
+
+@pytest.mark.parametrize(
+    ("logpmf", "location", "message"),
+    [
+        (stats.poisson.logpmf, lambda x: (x, 1), "write them with jax.numpy"),
+        (laws.poisson.logpmf, (3, 2), "a function that returns a centre and a width"),
+        (laws.poisson.logpmf, lambda x: x, "not a pair"),
+        (laws.poisson.logpmf, lambda x: (x, 1), "the score is not finite here"),
+    ],
+)
+def test_a_prior_that_cannot_be_found_says_why(logpmf, location, message):
+    with pytest.raises(dubio.InputError, match=message):
+        counting.jeffreys_prior(lambda x, n: logpmf(n, x), "counts", location=location).log_density(
+            0.0
+        )
 
 
 def test_a_likelihood_that_is_not_normalised_is_refused():

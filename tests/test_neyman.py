@@ -135,6 +135,19 @@ def test_a_belt_on_a_grid_agrees_with_the_exact_one(ordering):
     assert made.probability.min() >= 0.9
 
 
+def test_a_grid_too_short_to_rank_the_outcomes_gives_the_bound():
+    def ends(first, last):
+        grid = np.linspace(first, last, 1500)
+        made = counting.belt(
+            lambda mean, n: stats.poisson.logpmf(n, mean), grid, range(90), bounds=(0, np.inf)
+        )
+        return made.interval(3)
+
+    assert ends(0, 15) == pytest.approx((1.10, 7.42), abs=0.015)
+    assert ends(0, 8) == pytest.approx((1.10, np.inf), abs=0.015)
+    assert ends(0.9, 15) == pytest.approx((0, 7.42), abs=0.015)
+
+
 def test_exact_coverage_is_the_sum_over_counts():
     def rule(n):
         return n - n**0.5, n + n**0.5
@@ -168,6 +181,14 @@ def test_simulated_coverage_of_a_gaussian_rule():
         (lambda: jax.jit(counting.poisson_belt)(1.0), "outside jit"),
         (lambda: counting.exact_coverage(lambda n: n, [1.0]), "a lower and an upper end"),
         (lambda: counting.belt(lambda m, n: stats.poisson.logpmf(n, m), [1, 9], range(9)), "all"),
+        (lambda: counting.exact_coverage(lambda n: (0, n.max()), 1), "an interval for each"),
+        (
+            lambda: counting.simulated_coverage(
+                lambda x: (x, x), lambda *_: np.ones((9, 1)), 1, toys=9
+            ),
+            "an interval for each",
+        ),
+        (lambda: counting.belt(np.add, [1, 2], [1, 2], bounds=(0, None)), "give two numbers"),
         (lambda: counting.belt(np.add, [2, 1], [1, 2]), "ascending"),
     ],
 )

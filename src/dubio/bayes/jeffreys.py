@@ -23,6 +23,8 @@ from dubio.numerics.precision import Array, as_floats, evaluate, is_traced
 
 SUPPORTS = ("counts", "real", "positive")
 MAX_NODES = 100_000
+_LOCATION_REMEDY = "give as location a function that returns a centre and a width"
+_TOLERANCE = 1e-5  # of the total probability, in float64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,20 +59,31 @@ class JeffreysPrior:
             key: numpyro.sample(key, ImproperUniform(support, (), shapes[key]))
             for key, support in supports.items()
         }
-        numpyro.factor(name, evaluate(lambda x: _log_density(self, x), parameters)[0])
+        numpyro.factor(name, self._evaluated(_log_density, parameters)[0])
         return parameters
+
+    def _evaluated(self, kernel: Any, parameters: Any) -> tuple[Array, Array]:
+        try:
+            return evaluate(functools.partial(kernel, self), parameters)
+        except jax.errors.JAXTypeError as problem:
+            raise InputError(
+                "JAX cannot trace the likelihood or the location; write them with jax.numpy and "
+                "jax.scipy, and with jnp.where in place of an if"
+            ) from problem
 
     def _checked(self, kernel: Any, parameters: Any) -> Array:
         if isinstance(parameters, Mapping):
             parameters = {name: as_floats(name, x) for name, x in parameters.items()}
         else:
             parameters = as_floats("parameters", parameters)
-        result, total = evaluate(functools.partial(kernel, self), parameters)
+        result, total = self._evaluated(kernel, parameters)
         if not is_traced(result) and np.isnan(result).any():
+            if abs(total - 1) < _TOLERANCE:
+                raise InputError("the score is not finite here; is a parameter on its bound?")
             raise InputError(
-                f"the outcomes' probabilities add up to {float(total):.9g}, or the score is not "
-                "finite; check that the parameters are allowed and the likelihood is normalised, "
-                "then the location, or give more nodes"
+                f"the outcomes' probabilities add up to {float(total):.9g}; check that the "
+                "parameters are allowed and the likelihood is normalised, then the location, or "
+                "give more nodes"
             )
         return result
 
@@ -103,8 +116,8 @@ def jeffreys_prior(
     """
     if isinstance(outcomes, str):
         require_choice("outcomes", outcomes, SUPPORTS)
-        if location is None:
-            raise InputError(f"outcomes is {outcomes!r}, so give a location: centre and width")
+        if not callable(location):
+            raise InputError(f"outcomes is {outcomes!r}, so {_LOCATION_REMEDY}")
     else:
         outcomes = as_floats("outcomes", outcomes)
         if outcomes.ndim != 1 or not 2 <= len(outcomes) <= MAX_NODES:
@@ -172,7 +185,7 @@ def _fisher(
     totals = masses.sum(0, keepdims=True)
     matrix = scores.T @ ((masses / totals).reshape(-1, 1) * scores)
     total = _worst(totals)
-    is_whole = jnp.abs(total - 1) < (1e-5 if flat.dtype == jnp.float64 else 1e-2)
+    is_whole = jnp.abs(total - 1) < (_TOLERANCE if flat.dtype == jnp.float64 else 1e-2)
     return jnp.where(is_whole, matrix, jnp.nan), total
 
 
@@ -184,7 +197,10 @@ def _quadrature(prior: JeffreysPrior, parameters: Any, dtype: Any) -> tuple[Arra
     """Return outcomes and their weights, with the nodes on the first axis."""
     if not isinstance(prior.outcomes, str) or prior.location is None:
         return jnp.asarray(prior.outcomes, dtype), jnp.ones(len(prior.outcomes), dtype)
-    place = jnp.broadcast_arrays(*(jnp.asarray(x, dtype) for x in prior.location(parameters)))
+    found = prior.location(parameters)
+    if (len(found) if isinstance(found, tuple | list) else np.shape(found)[:1]) not in (2, (2,)):
+        raise InputError(f"the location is not a pair; {_LOCATION_REMEDY}")
+    place = jnp.broadcast_arrays(*(jnp.asarray(x, dtype) for x in found))
     centre, width = (x[None] for x in place)
     index = jnp.arange(prior.nodes, dtype=dtype).reshape(-1, *[1] * place[0].ndim)
     if prior.outcomes == "counts":  # a wide law is smooth, so every so many counts stand for all

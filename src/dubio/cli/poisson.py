@@ -51,7 +51,8 @@ def poisson(
     """Give intervals and upper limits for a signal or cross section, from a COUNT of events."""
     from dubio.cli.commands import print_report
     from dubio.cli.counts import report_of
-    from dubio.report.counts import counts_text, coverage_figure
+    from dubio.report.counts import counts_text
+    from dubio.report.counts_plots import coverage_figure
     from dubio.report.figures import require_picture, save
 
     require_picture(plot)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from dubio.counting.acceptance import exact_ends, passes_toys, passes_wilks
 from dubio.counting.inputs import checked
-from dubio.counting.intervals import LEAST_LIMIT, METHODS, exact_ends, passes_wilks, rows_of
+from dubio.counting.intervals import METHODS, rows_of
 from dubio.counting.marginal import COARSE, FINE, PRIORS, posterior_cdf
 from dubio.counting.model import Data, Experiment
 from dubio.counting.profile import BLOCK
@@ -17,7 +18,8 @@ from dubio.counting.rules import (
     fraction_of,
     likely_counts,
 )
-from dubio.counting.toys import Test, p_values, simulated
+from dubio.counting.search import LEAST_LIMIT
+from dubio.counting.toys import Test, simulated
 from dubio.model.checks import require_choice
 from dubio.numerics.precision import Array
 from dubio.toys.variates import key_words
@@ -84,17 +86,12 @@ def _verdicts(
         return [below <= cl if is_upper else np.abs(2 * below - 1) <= cl for is_upper in sides]
 
     def holds(is_upper: bool) -> np.ndarray:
-        tested = np.maximum(signal, LEAST_LIMIT * is_upper)
         if method == "profile":
-            return passes_wilks(data, tested, cl, is_upper)
-        lower, upper = exact_ends(data, cl, is_upper)
-        is_inside = (lower <= signal) & (signal <= upper)
-        rows = np.flatnonzero(~is_inside)
-        if len(rows) and words is not None:
-            streams = words + np.outer(rows + 1, [0, 1]).astype(np.uint32)
-            test = Test(1 - cl[rows], _INNER_TAIL / (1 - cl[rows]), streams, is_upper)
-            is_inside[rows] = p_values(data.taken(rows), tested[rows], test) > test.tail
-        return is_inside
+            return passes_wilks(data, np.maximum(signal, LEAST_LIMIT * is_upper), cl, is_upper)
+        streams = np.outer(np.arange(len(signal)) + 1, [0, 1]).astype(np.uint32)
+        streams += 0 if words is None else words
+        test = Test(1 - cl, _INNER_TAIL / (1 - cl), streams, is_upper)
+        return passes_toys(data, signal, exact_ends(data, cl, is_upper), test)
 
     return [holds(is_upper) for is_upper in sides]
 

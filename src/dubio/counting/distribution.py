@@ -81,10 +81,11 @@ def gamma_quantile(shape: Array, probability: Array) -> Array:
     lowest = jnp.full_like(shape, np.log(jnp.finfo(shape.dtype).tiny) + 8)
     highest = jnp.log1p(10 / jnp.sqrt(shape) + 50 / shape)
     start = jnp.clip(3 * jnp.log(jnp.maximum(cube_root, 0.1)), lowest, highest)
-    found = solve(
-        lambda t: sloped_cdf(shape, shape * jnp.exp(t)) - probability, lowest, highest, start
-    )
-    return shape * jnp.exp(found)
+
+    def excess(t: Array) -> Array:  # relative, so that a small probability keeps its digits
+        return jnp.log(jnp.maximum(sloped_cdf(shape, shape * jnp.exp(t)), 0.0) / probability)
+
+    return shape * jnp.exp(solve(excess, lowest, highest, start))
 
 
 def poisson_quantile(mean: Array, normal: Array, tail: Array) -> Array:

@@ -13,14 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from dubio.counting.distribution import gamma_cdf, gamma_quantile, half_deviance
-from dubio.counting.inputs import COUNT_REMEDY, is_count
+from dubio.counting.inputs import COUNT_REMEDY, LEVEL_REMEDY, is_count, is_level
 from dubio.errors import InputError, Status
 from dubio.inference.neyman import Bounds
-from dubio.model.checks import common_shape, require, require_probability
+from dubio.model.checks import common_shape, require
 from dubio.model.gamma import log_peak_density
 from dubio.numerics.batching import over_batch
 from dubio.numerics.precision import Array, as_floats, namespace
 from dubio.numerics.roots import implicit_root
+
+_LEAST_UPPER_TAIL = 1e-10  # the distribution function has 13 decimals
 
 
 @jax.tree_util.register_dataclass
@@ -61,14 +63,16 @@ class PoissonPosterior:
 
     def quantile(self, probability: Any) -> Array:
         """Return the μ with this probability below it, which is also the upper limit."""
-        require_probability("probability", as_floats("probability", probability))
+        probability = as_floats("probability", probability)
+        remedy = f"give a fraction above 0, and at least {_LEAST_UPPER_TAIL:g} below 1"
+        require("probability", probability, _has_quantile(probability), remedy)
         return self._each(_quantile, probability=probability)
 
     def interval(self, cl: Any = 0.9) -> Bounds:
         """Return the central credible interval."""
         cl = as_floats("cl", cl)
-        require_probability("cl", cl)
-        cl = namespace(cl).where((cl > 0) & (cl < 1), cl, np.nan)
+        require("cl", cl, is_level(cl), LEVEL_REMEDY)
+        cl = namespace(cl).where(is_level(cl), cl, np.nan)
         return Bounds(self.quantile((1 - cl) / 2), self.quantile((1 + cl) / 2))
 
     def _each(self, kernel: Callable[..., Array], **named: Any) -> Array:
@@ -114,6 +118,8 @@ def poisson_posterior(
 def _broadcast(**named: Any) -> tuple[Array, ...]:
     arrays = {name: as_floats(name, x) for name, x in named.items()}
     shape = common_shape(**{name: x.shape for name, x in arrays.items()})
+    if empty := [name for name, x in arrays.items() if x.size == 0]:
+        raise InputError(f"{empty[0]} is empty; give at least one number")
     return tuple(namespace(arrays).broadcast_to(x, shape) for x in arrays.values())
 
 
@@ -148,8 +154,12 @@ def _quantile_equation(x: Array, given: tuple[Array, Array]) -> Array:
     return gamma_cdf(given[0], x)[0] - given[1]
 
 
+def _has_quantile(probability: Array) -> Array:
+    return (probability > 0) & (probability < 1) & (probability <= 1 - _LEAST_UPPER_TAIL)
+
+
 def _quantile(shape: Array, probability: Array) -> Array:
-    is_valid = (shape > 0) & (probability > 0) & (probability < 1)
+    is_valid = (shape > 0) & _has_quantile(probability)
     given = jnp.where(is_valid, shape, 1.0), jnp.where(is_valid, probability, 0.5)
     found = implicit_root(_quantile_equation, gamma_quantile(*given), given)
     return jnp.where(is_valid, found, jnp.nan)

@@ -11,6 +11,7 @@ from dubio.numerics.precision import Array, as_floats, is_traced
 
 MAX_COUNT = 1e9
 COUNT_REMEDY = "give a whole number of events, from 0 to 1e9"
+LEVEL_REMEDY = "give a fraction between 0 and 1, such as 0.9, and at least 1e-9 from both"
 _LEAST_TAIL = 1e-9
 
 
@@ -39,9 +40,12 @@ def checked_mean(name: str, numbers: Any) -> np.ndarray:
     return checked(name, numbers, lambda x: (x >= 0) & (x <= MAX_COUNT), remedy)
 
 
+def is_level(numbers: Array) -> Array:
+    return (numbers >= _LEAST_TAIL) & (numbers <= 1 - _LEAST_TAIL)
+
+
 def checked_level(name: str, numbers: Any) -> np.ndarray:
-    remedy = "give a fraction between 0 and 1, such as 0.9, and at least 1e-9 from both"
-    return checked(name, numbers, lambda x: (x >= _LEAST_TAIL) & (x <= 1 - _LEAST_TAIL), remedy)
+    return checked(name, numbers, is_level, LEVEL_REMEDY)
 
 
 def together(**arrays: np.ndarray) -> tuple[np.ndarray, ...]:

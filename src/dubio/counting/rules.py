@@ -48,7 +48,7 @@ def exact_coverage(rule: Callable[[np.ndarray], Any], truths: Any, means: Any = 
     if last - first >= _MOST_COUNTS:
         raise InputError(f"the means span over {_MOST_COUNTS} counts; take them in several calls")
     counts = np.arange(first, last + 1)
-    ends = _ends(rule, counts, len(counts))
+    ends = _ends(rule, counts, len(counts), may_be_map=True)
     shape = common_shape(rule=ends.shape[1:-1], truths=truths.shape[:-1])
     size, tables = truths.shape[-1], ends.reshape(2, -1, len(counts))
     owners = np.broadcast_to(np.arange(tables.shape[1]).reshape(ends.shape[1:-1]), shape)
@@ -100,15 +100,22 @@ def _summed(*rows: Array, shared: Array) -> Array:
     return jnp.minimum(each_row(one)(*rows), 1.0)
 
 
-def _ends(rule: Callable[[Any], Any], data: Any, size: int) -> np.ndarray:
+def _ends(rule: Callable[[Any], Any], data: Any, size: int, may_be_map: bool) -> np.ndarray:
     with float64_scope():
         found = rule(data)
     pair = (found.lower, found.upper) if hasattr(found, "upper") else found
     try:
         lower, upper = (as_floats("an interval's ends", x) for x in pair)
-        return np.array(np.broadcast_arrays(lower, upper, np.empty(size))[:2])
+        ends = np.array(np.broadcast_arrays(lower, upper))
     except (TypeError, ValueError):
         raise InputError(f"rule must return a lower and an upper end for all {size} data") from None
+    shape = ends.shape[1:]
+    if (shape[-1:] if may_be_map else shape) != (size,):
+        raise InputError(
+            f"rule gave ends of shape {shape}; it gets all {size} data at once, so return an "
+            "interval for each"
+        )
+    return ends
 
 
 def simulated_coverage(
@@ -125,7 +132,7 @@ def simulated_coverage(
     for index, truth in enumerate(truths.ravel()):
         with float64_scope():
             data = simulate(jax.random.fold_in(seed, index), truth, toys)
-        lower, upper = _ends(rule, data, toys)
+        lower, upper = _ends(rule, data, toys, may_be_map=False)
         fractions.append(np.mean((lower <= truth) & (truth <= upper)))
     return fraction_of(np.reshape(fractions, truths.shape), toys)
 

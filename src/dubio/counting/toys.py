@@ -34,6 +34,9 @@ class Test(NamedTuple):
     words: Array  # (rows, 2)
     is_upper: bool
 
+    def taken(self, rows: Array) -> "Test":
+        return Test(self.tail[rows], self.most[rows], self.words[rows], self.is_upper)
+
 
 def simulated(truth: Data, signal: Array, words: Array, blocks: Array) -> Data:
     """Return these numbered blocks of toys, flat. The truth holds the true values and errors."""

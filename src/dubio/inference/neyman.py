@@ -39,6 +39,7 @@ class Belt:
     probability: np.ndarray  # of each parameter's accepted outcomes
     bounds: tuple[float, float]
     is_density: bool
+    is_cut: np.ndarray  # (2, P): whether the grid ends too soon below, or above, to rank outcomes
 
     def interval(self, observed: Any) -> Bounds:
         """Return the hull of the accepting parameters, out to the next grid points or bounds."""
@@ -49,8 +50,10 @@ class Belt:
         if self.is_density:
             is_known = (observed >= self.outcomes[0]) & (observed <= self.outcomes[-1])
         require("observed", observed.ravel(), is_known.ravel(), "it is not among the outcomes")
-        padded = np.concatenate([self.bounds[:1], self.parameters, self.bounds[1:]])
-        ends = padded[self.accepted.argmax(0)], padded[-1 - self.accepted[::-1].argmax(0)]
+        low, high = self.bounds
+        below = np.append(low, np.where(self.is_cut[0], low, self.parameters))
+        above = np.append(np.where(self.is_cut[1], high, self.parameters), high)
+        ends = below[self.accepted.argmax(0)], above[-1 - self.accepted[::-1].argmax(0)]
         return Bounds(*(np.where(self.accepted.any(0), x, np.nan)[index] for x in ends))
 
 
@@ -68,8 +71,8 @@ def belt(
 
     It is a normalised log probability, or with `density` a log density. `bounds` are the physical
     ones of the parameter. "central" and "upper" take the outcome to grow with the parameter, and
-    "feldman-cousins" ranks by the ratio to the likeliest parameter on the grid, so let the grid
-    reach well beyond the interval.
+    "feldman-cousins" ranks by the ratio to the likeliest parameter on the grid. An interval's end
+    becomes the bound unless the grid reaches the best fits of the outcomes accepted there.
 
     >>> from scipy.stats import binom
     >>> chance = lambda p, k: binom.logpmf(k, 10, p)
@@ -86,7 +89,11 @@ def belt(
     shape = len(parameters), len(outcomes)
     if shape[0] * shape[1] > MAX_CELLS:
         raise InputError(f"the grid is {shape[0]} by {shape[1]}; the limit is {MAX_CELLS} cells")
-    if not bounds[0] <= parameters[0] <= parameters[-1] <= bounds[1]:
+    limits = as_floats("bounds", bounds)
+    if limits.shape != (2,) or np.isnan(limits).any():
+        raise InputError(f"bounds is {bounds!r}; give two numbers, such as (0, np.inf)")
+    low, high = limits.tolist()
+    if not low <= parameters[0] <= parameters[-1] <= high:
         raise InputError(f"the parameters reach beyond the bounds {bounds}")
     with float64_scope():
         table = log_likelihood(*np.broadcast_arrays(parameters[:, None], outcomes[None]))
@@ -114,7 +121,12 @@ def belt(
             ordering=ordering,
         )
     )
-    return Belt(parameters, outcomes, accepted, masses.sum(1, where=accepted), bounds, density)
+    # An outcome that fits best beyond the grid ranks too high, and crowds out the others.
+    is_open = np.abs(limits - parameters[[0, -1]]) > 1.5 * np.diff(parameters)[[0, -1]]
+    fits_beyond = (table.argmax(0) == np.array([[0], [shape[0] - 1]])) & is_open[:, None]
+    is_cut = (fits_beyond @ accepted.T) & (ordering == "feldman-cousins")
+    probability = masses.sum(1, where=accepted)
+    return Belt(parameters, outcomes, accepted, probability, (low, high), density, is_cut)
 
 
 def _grid(name: str, numbers: Any) -> np.ndarray:

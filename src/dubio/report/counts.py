@@ -1,4 +1,4 @@
-"""A counting experiment's intervals as a table, and their coverage as a figure."""
+"""A counting experiment's intervals as a table, with notes on how to read them."""
 
 import math
 from typing import Any
@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 from rich.console import Group
 
-from dubio.report.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal, styled
 from dubio.report.rounding import common_exponent
 from dubio.report.text import plain, table
 
 Report = dict[str, Any]
-_METHODS = {
-    "toys": ("Profile, adjusted by toys", BLUE),
-    "feldman_cousins": ("Feldman-Cousins", BLUE),
-    "central": ("Classical Neyman", ORANGE),
-    "profile": ("Profile, χ² threshold", RED),
-    "flat": ("Bayesian, flat prior", GREEN),
-    "jeffreys": ("Bayesian, Jeffreys prior", PURPLE),
+TITLES = {
+    "toys": "Profile, adjusted by toys",
+    "feldman_cousins": "Feldman-Cousins",
+    "central": "Classical Neyman",
+    "profile": "Profile, χ² threshold",
+    "flat": "Bayesian, flat prior",
+    "jeffreys": "Bayesian, Jeffreys prior",
 }
 _INPUTS = ("background", "efficiency", "luminosity")
-_KINDS = {"interval": "interval", "upper_limit": "upper limit"}
+KINDS = {"interval": "interval", "upper_limit": "upper limit"}
 _FAR_BELOW = 3.0  # standard deviations
+_TOO_TIGHT = 0.5  # of the flat prior's limit
 
 
 def counts_text(report: Report) -> Group:
-    methods, level = report["methods"], _level(report)
+    methods, level = report["methods"], level_text(report)
     headline, curves = methods[report["headline"]], report.get("coverage", {}).get("methods", {})
     halves = [(x["upper"] - x["lower"]) / 2 for x in methods.values() if not x["ignores_errors"]]
     half = float(np.median([x for x in halves if 0 < x < math.inf] or [1.0]))
@@ -47,8 +47,8 @@ def counts_text(report: Report) -> Group:
 
     def row(name: str) -> list[str]:
         x = methods[name]
-        title = _METHODS[name][0] + ", ignoring the errors" * x["ignores_errors"]
-        least = (_least(curves.get(name, {}).get(kind)) for kind in _KINDS if curves)
+        title = TITLES[name] + ", ignoring the errors" * x["ignores_errors"]
+        least = (_least(curves.get(name, {}).get(kind)) for kind in KINDS if curves)
         return [title, number(x["value"]), span(x), number(x["upper_limit"]), *least]
 
     titles = ["Method", f"Value{scale}", f"{level} interval{scale}", f"{level} upper limit{scale}"]
@@ -58,11 +58,11 @@ def counts_text(report: Report) -> Group:
         error = headline["toy_error"] / 10.0**exponent
         notes.insert(0, f"The toys leave the first row's ends uncertain by up to {error:.2g}.")
     return Group(
-        plain(_inputs(report) + "."),
+        plain(inputs_text(report) + "."),
         "",
         plain(
-            f"{_quantity(report).capitalize()}{scale}: {span(headline)} at {level} confidence "
-            f"({_METHODS[report['headline']][0]})"
+            f"{quantity_text(report).capitalize()}{scale}: {span(headline)} at {level} confidence "
+            f"({TITLES[report['headline']]})"
         ),
         "",
         table(titles, map(row, methods)),
@@ -71,16 +71,16 @@ def counts_text(report: Report) -> Group:
     )
 
 
-def _level(report: Report) -> str:
+def level_text(report: Report) -> str:
     return f"{100 * report['cl']:.10g}%"
 
 
-def _quantity(report: Report) -> str:
+def quantity_text(report: Report) -> str:
     is_scaled = any(report[name]["value"] != 1 for name in _INPUTS[1:])
     return "cross section" if is_scaled else "signal"
 
 
-def _inputs(report: Report) -> str:
+def inputs_text(report: Report) -> str:
     def stated(name: str) -> str:
         x = report[name]
         error = f" ± {x['error']:.6g} (ε = {x['epsilon']:g})" if x["error"] else ""
@@ -97,7 +97,7 @@ def _least(curve: Report | None) -> str:
     return f"{100 * least:.1f}%" + f" ± {100 * error:.1f}" * bool(error and least)
 
 
-def _ensemble(report: Report) -> str:
+def ensemble_text(report: Report) -> str:
     toys = report["coverage"]["toys"]
     if toys is None:
         return "exact sums over the counts"
@@ -119,43 +119,25 @@ def _notes(report: Report) -> list[str]:
             f"The count is {deficit:.3g} standard deviations below the background alone. Check "
             "the background before quoting a limit."
         )
+    classical = "toys" if report["headline"] == "toys" else "central"
+    limit, flat = (report["methods"][name]["upper_limit"] for name in (classical, "flat"))
+    if deficit > 0 and limit < _TOO_TIGHT * flat:
+        notes.append(
+            f"The upper limit of {TITLES[classical]!r} is so low because the count fell short of "
+            "the background. It excludes signals that the experiment could hardly see; the flat "
+            "prior's limit does not."
+        )
+    inputs = [report[name] for name in _INPUTS]
+    if any(x["epsilon"] for x in inputs) and not any(x["epsilon"] and x["error"] for x in inputs):
+        notes.append("ε has no effect, as it doubts no error; give one, as in --background-error.")
     if any(report[name]["error"] for name in _INPUTS[1:]):
         notes.append("The priors are on the signal's expected count; one flat in σ is improper.")
     if "coverage" in report:
         truths = report["coverage"]["truths"]
         notes.append(
             f"Coverage is the least of {len(truths)} true values from {truths[0]:.6g} to "
-            f"{truths[-1]:.6g}, by {_ensemble(report)}."
+            f"{truths[-1]:.6g}, by {ensemble_text(report)}."
+            + " A Bayesian central interval never holds 0, hence its 0%."
+            * (truths[0] == 0)
         )
     return notes
-
-
-@styled()
-def coverage_figure(report: Report) -> Any:
-    from matplotlib.figure import Figure
-
-    found, nominal = report["coverage"], 100 * report["cl"]
-    truths, methods, lowest = found["truths"], found["methods"], nominal
-    figure = Figure(figsize=(9, 1.2 + 1.6 * len(methods)))
-    rows = figure.subplots(len(methods), len(_KINDS), sharex=True, sharey=True)
-    for panels, (name, curves) in zip(rows, methods.items(), strict=True):
-        title, colour = _METHODS[name]
-        for panel, (kind, words) in zip(panels, _KINDS.items(), strict=True):
-            if kind not in curves:
-                panel.set_axis_off()
-                continue
-            percent, errors = (100 * np.array(curves[kind][x]) for x in ("probability", "error"))
-            lowest = min(lowest, np.quantile(percent, 0.1))
-            panel.set_title(f"{title}: {words}", loc="left", fontsize="small")
-            panel.axhline(nominal, color=GREY, linewidth=0.8, linestyle="--")
-            panel.plot(truths, percent, color=colour, linewidth=1.2, marker="." * bool(errors[0]))
-            panel.fill_between(truths, percent - errors, percent + errors, fc=colour, alpha=0.3)
-    room = max(100 - nominal, nominal - lowest)
-    limits = max(lowest - room / 2, 0), min(nominal + 1.5 * room, 100 + room / 10)
-    rows[0, 0].set(xlim=(truths[0], truths[-1]), ylim=limits)
-    rows[0, 0].locator_params(axis="x", nbins=5)
-    figure.supxlabel(f"True {_quantity(report)}", fontsize="medium")
-    figure.supylabel(f"Coverage (%); dashed: the nominal {_level(report)}", fontsize="medium")
-    title = f"Coverage by {_ensemble(report)}\n{literal(_inputs(report), 110)}"
-    figure.suptitle(title, fontsize="medium")
-    return figure
