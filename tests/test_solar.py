@@ -13,6 +13,7 @@ from solar_reference import Reference, random_walk, terms
 
 import dubio
 from dubio import solar
+from dubio.cli.surviving import analyse
 from dubio.report.solar_plots import bands_figure, sensitivity_figure
 from dubio.solar import physics, series
 from dubio.solar.summary import summary_of
@@ -179,6 +180,12 @@ def test_a_report_names_an_outlier_and_draws_users_text_as_typed(inputs, samples
 def test_bad_options_are_refused(inputs, options, message):
     with pytest.raises(dubio.InputError, match=message):
         solar.sample(0, inputs, **{"conversion": "active"} | options)
+
+
+@pytest.mark.parametrize(("cl", "remedy"), [(0.999, "or give 2500 draws"), (1 - 1e-7, "lower it$")])
+def test_a_level_beyond_the_draws_is_refused(cl, remedy):
+    with pytest.raises(dubio.InputError, match=remedy):
+        analyse(None, "both", 0.0, None, cl, None, 0, None, None, False)
 
 
 @pytest.mark.slow

@@ -35,11 +35,17 @@ def reversed_rows(text):
         ("gallium.csv", reversed_rows),
         ("chlorine.csv", lambda x: x.replace("\n", "\r")),
         ("rates.csv", lambda x: x.replace("syst\n", "syst,checked\n").replace("3.9", "3.9,no")),
-        ("boron-8.csv", lambda x: x + "0,0\n16.5,0\n"),
+        ("boron-8.csv", lambda x: x + "0,0\n0.1,0\n"),
     ],
 )
 def test_a_table_as_users_save_it_gives_the_same_numbers(edited, name, change):
     np.testing.assert_array_equal(numbers(edited(name, change)), numbers(solar.read_inputs()))
+
+
+def test_a_spectrum_reaches_its_closing_zero(edited):
+    triangle = "energy,value\n" + "".join(f"{x},{min(x, 12 - x)}\n" for x in range(11))
+    spectrum = edited("boron-8.csv", lambda _: triangle + "12,0\n30,0\n").sources["8B"].spectrum
+    assert spectrum.shares[spectrum.energies > 10].sum() == pytest.approx(2 / 36, rel=0.02)
 
 
 def test_a_source_without_exponents_is_independent(edited):

@@ -19,7 +19,7 @@ from dubio.report.solar_plots import bands_figure, sensitivity_figure
 from dubio.report.text import printable
 from dubio.sampling.chains import Samples
 from dubio.solar.forward import CONVERSIONS
-from dubio.solar.posterior import ENERGIES, MAX_ENERGIES, require_epsilon
+from dubio.solar.posterior import ENERGIES, MAX_ENERGIES, require_epsilon, require_tails
 from dubio.solar.series import checked_energies
 from dubio.solar.summary import PRIOR, summary_of
 
@@ -44,6 +44,7 @@ def analyse(
 ) -> None:
     require_choice("--conversion", conversion, (*CONVERSIONS, "both"))
     require_probability("--cl", np.asarray(cl))
+    require_tails(cl, draws)
     require_epsilon(epsilon, "--epsilon")
     energies = numbers_of("--energies", listed, MAX_ENERGIES) or list(ENERGIES)
     checked_energies(energies, "--energies")

@@ -23,9 +23,14 @@ def beta_spectrum(endpoint: float, daughter_charge: int) -> Spectrum:
 
 
 def tabulated_spectrum(knots: np.ndarray, values: np.ndarray) -> Spectrum:
-    """Return cubics through ln φ that never overshoot, with φ ∝ E² below the table and 0 above."""
-    energies = _midpoints(knots[-1])
-    inside = np.exp(PchipInterpolator(knots, np.log(values))(np.maximum(energies, knots[0])))
+    """Return cubics through ln φ that never overshoot, with φ ∝ E² below the table and 0 above.
+
+    A last value of zero marks the endpoint, to which φ falls in a straight line.
+    """
+    energies, is_positive = _midpoints(knots[-1]), values > 0
+    logs = PchipInterpolator(knots[is_positive], np.log(values[is_positive]))
+    inside = np.exp(logs(np.clip(energies, knots[0], knots[is_positive][-1])))
+    inside *= np.interp(energies, knots, is_positive)
     return _continuum(energies, inside * np.minimum(energies / knots[0], 1) ** 2)
 
 

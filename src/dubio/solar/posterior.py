@@ -24,6 +24,7 @@ CHAINS = 24
 _DRAWS = (1000, 2000, 4000, 8000)  # for each chain, tried in turn
 _FEWEST_DRAWS, _MOST_DRAWS = 20, 10_000
 MAX_ENERGIES = 100
+_LEAST_IN_TAIL = 30  # draws beyond each end of an interval
 _HOPELESS = 1.3  # an R-hat that longer chains would not mend
 _LEAST_PHYSICAL = 0.2  # the share of the draws with no negative flux
 _NO_DOUBT = 1e-10  # a smaller ε moves the errors by little more than their rounding
@@ -89,6 +90,24 @@ def require_epsilon(epsilon: Any, name: str = "epsilon") -> None:
         raise InputError(f"{name} is {epsilon!r}; give one number from 0 to {MAX_EPSILON:g}")
 
 
+def require_tails(cl: float, draws: int | None) -> None:
+    """Refuse a level whose interval would only be the range of the draws."""
+    _require_draws(draws)
+    needed = round(2 * _LEAST_IN_TAIL / (CHAINS * (1 - cl)))
+    if needed > (draws or _DRAWS[0]):
+        remedy = f", or give {needed} draws or more" * (needed <= _MOST_DRAWS)
+        raise InputError(f"too few draws would lie outside the level {cl:.12g}; lower it{remedy}")
+
+
+def _require_draws(draws: Any) -> None:
+    if draws is not None and not (
+        isinstance(draws, int | np.integer) and _FEWEST_DRAWS <= draws <= _MOST_DRAWS
+    ):
+        raise InputError(
+            f"draws is {draws!r}; give a whole number from {_FEWEST_DRAWS} to {_MOST_DRAWS:,}"
+        )
+
+
 def _flat(_: None, position: Array) -> Point:
     return Point(position, jnp.zeros_like(position[0]), jnp.zeros_like(position), ())
 
@@ -125,12 +144,7 @@ def _collected(
     terms = series.basis(series.checked_energies(energies).reshape(-1))
     if len(terms) > MAX_ENERGIES:
         raise InputError(f"there are {len(terms)} energies; the limit is {MAX_ENERGIES}")
-    if draws is not None and not (
-        isinstance(draws, int | np.integer) and _FEWEST_DRAWS <= draws <= _MOST_DRAWS
-    ):
-        raise InputError(
-            f"draws is {draws!r}; give a whole number from {_FEWEST_DRAWS} to {_MOST_DRAWS:,}"
-        )
+    _require_draws(draws)
 
     def shaped(x: np.ndarray) -> dict[str, Any]:
         survival, coefficients, rest = np.split(x, np.cumsum(terms.shape), -1)

@@ -39,7 +39,7 @@ class Columns:
 
 
 def read_curve(path: Path, may_end_in_zeros: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return rising energies and their positive values."""
+    """Return rising energies and their values, all positive but for a spectrum's endpoint."""
     found = _read(path, ["energy", "value"], MAX_POINTS)
     energies, values = found["energy"], found["value"]
     found.require("energy", _is_first(energies.tolist()), "an earlier row has that energy")
@@ -50,12 +50,15 @@ def read_curve(path: Path, may_end_in_zeros: bool) -> tuple[np.ndarray, np.ndarr
         )
     found.require("value", (values > 0) | is_spare, "give a positive number, or remove the row")
     found.require("energy", (energies > 0) | is_spare, "give a positive energy in MeV")
+    if np.sum(~is_spare) < 2:
+        raise InputError(f"{path}: give at least two rows with positive values")
     if may_end_in_zeros:
+        is_spare &= energies != energies.min(
+            where=energies > energies[~is_spare].max(), initial=np.inf
+        )
         is_within = (energies <= MAX_ENERGY) | is_spare
         found.require("energy", is_within, f"give it in MeV, and {MAX_ENERGY:g} at most")
     order = [i for i in np.argsort(energies) if not is_spare[i]]
-    if len(order) < 2:
-        raise InputError(f"{path}: give at least two rows with positive values")
     return energies[order], values[order]
 
 
