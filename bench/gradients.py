@@ -27,7 +27,7 @@ def summed_gradient(model):
 
 def main(names) -> None:
     designs = {"whole errors, N = 3": design(3, 0.5), "whole errors, N = 10": design(10, 0.5)}
-    designs |= {name: x for name, x in general_designs().items() if x.size < 50}
+    designs |= {name: x for name, x in general_designs().items() if x.size < 50 or names}
     print_header("model, ε = 0.5", "fits", "µs a fit", "µs with its gradient", "ratio")
     for name, model in designs.items():
         if names and not any(x in name for x in names):

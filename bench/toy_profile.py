@@ -50,9 +50,8 @@ def main() -> None:
     for name, time in zip(("draw", "race", "polish", "q"), parts, strict=True):
         print_row(name, f"{time:.0f}")
     print_row("toy_likelihood_ratios", f"{times['all'] / BLOCKS / size * 1e9:.0f}")
-    print(
-        f"\nA float64 matrix product does {2 * 1500**3 / times['product'] / 1e9:.0f} operations a ns."
-    )
+    peak = 2 * len(square) ** 3 / times["product"] / 1e9
+    print(f"\nA float64 matrix product does {peak:.0f} operations a ns.")
 
 
 if __name__ == "__main__":

@@ -102,11 +102,17 @@ def _threshold(
         noise = jnp.sqrt(1.3 * influences.var(ddof=1) / GROUPS + (2 / used) ** 2)
     else:
         tail = jnp.minimum(jnp.maximum(level * (1 - level), cl * (1 - cl)), 0.25)
-        # Two levels have up to 2.2 times a binomial's variance at N = 10, and 3.2 at N = 80.
-        excess = 1.5 if len(laws) == 1 else jnp.where(freedom < 16, 3, 4)
-        noise = jnp.sqrt(excess * tail / used)
+        noise = jnp.sqrt(_excess_variance(len(laws), freedom) * tail / used)
     low, middle, high = root_at(level + 2 * noise * jnp.array([-1, 0, 1])) ** 2
     return middle, (high - low) / 4
+
+
+def _excess_variance(levels: int, freedom: Array) -> Array | float:
+    """Return a bound on a level's variance, over a binomial's.
+
+    With two levels of toys it measures up to 2.2 at N = 10, and 3.2 at N = 80.
+    """
+    return 1.5 if levels == 1 else jnp.where(freedom < 16, 3.0, 4.0)
 
 
 def toy_p_value(
@@ -126,7 +132,7 @@ def toy_p_value(
     """
     edge, ceiling = BINS // 4, 16 * jnp.maximum(observed, 1e-12)
     drawn = drawn_levels(dataset.experiments, levels, is_free)
-    variance = 2 * drawn - 1  # of the estimate, over a binomial's
+    variance = 1 if drawn == 1 else _excess_variance(drawn, dataset.freedom)
 
     def add_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, used = state

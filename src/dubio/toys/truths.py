@@ -14,10 +14,13 @@ from dubio.numerics.elementary import computed_once, log
 from dubio.numerics.precision import Array
 
 ESTIMATE_STEPS = 5
-_NODES = 20
+_NODES, _SHARED_NODES = 20, 80  # many directions make a scale's posterior narrow
+_RAISED_FROM, _RAISED_SLOPE, _MOST_RAISED = 0.5, 5.0, 0.9  # by ε; chosen by coverage
 
 
-def averaged_scale(doubt: Array, rank: Array | float, known: Array, square: Array) -> Array:
+def averaged_scale(
+    doubt: Array, rank: Array | float, known: Array, square: Array, nodes: int = _NODES
+) -> Array:
     """Return Cowan's update of τ, with the squared biases averaged over their posterior.
 
     The source has `rank` equal directions. In units of its quoted variance, each has the `known`
@@ -28,13 +31,11 @@ def averaged_scale(doubt: Array, rank: Array | float, known: Array, square: Arra
     known, square = jnp.minimum(known, largest), jnp.minimum(square, largest)
     doubt, rank, known, square = (x[None] for x in jnp.broadcast_arrays(doubt, rank, known, square))
     spread = jnp.maximum(doubt, 1e-6)
-    margin = log(1 + 5.6 * jnp.sqrt(spread) + 16 * spread)  # the prior falls by e⁸ within it
+    margin = log(1 + 5.6 * jnp.sqrt(spread) + 16 * spread)  # the prior's left side falls by e⁸
     low, high = computed_once(
         (-log(1 + doubt * rank) - margin, log(1 + doubt * (square + known)) + 2 * margin)
     )
-    logs = low + (high - low) * ((np.arange(_NODES) + 0.5) / _NODES)[:, None, None].astype(
-        low.dtype
-    )
+    logs = low + (high - low) * ((np.arange(nodes) + 0.5) / nodes)[:, None, None].astype(low.dtype)
     scales = computed_once(jnp.exp(logs))
     variances = known + scales
     line = computed_once((logs + 1 / scales) / spread + square / variances + rank * log(variances))
@@ -62,10 +63,15 @@ def true_variances(system: System, log_scales: Array, is_free: bool = False) -> 
     # coverage up above ε = 0.5, at the price of wider intervals where the source is small.
     share = jnp.clip(found.bias_leverages, least, 1.0)
     mean = jnp.clip(found.leverages / jnp.maximum(rows.rank, 1), least, 1.0)
-    share *= jnp.exp(jnp.clip(5 * jnp.sqrt(rows.doubt / 2) - 2.5, 0, 0.9) * log(mean / share))
+    raised = jnp.clip(_RAISED_SLOPE * (jnp.sqrt(rows.doubt / 2) - _RAISED_FROM), 0, _MOST_RAISED)
+    share *= jnp.exp(raised * log(mean / share))
     leverages, share, biases = computed_once((found.leverages, share, found.squared_biases))
     known, square = found.scales * (1 - share) / share, jnp.maximum(biases, 0.0) / share**2
-    averaged = averaged_scale(rows.doubt, jnp.maximum(leverages / share, 1.0), known, square)
+    rank, nodes = (
+        jnp.maximum(leverages / share, 1.0),
+        _SHARED_NODES if system.shared_count else _NODES,
+    )
+    averaged = averaged_scale(rows.doubt, rank, known, square, nodes)
     return jnp.where(share > 2 * least, averaged, found.scales) * rows.quoted
 
 
