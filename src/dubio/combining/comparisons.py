@@ -1,4 +1,4 @@
-"""The further models that a combination fits: groups set apart, and other correlations."""
+"""The further models that a combination fits: groups set apart, other correlations, a mirror."""
 
 import dataclasses
 import itertools
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from dubio.errors import InputError
+from dubio.fitting.fit import likelihood_ratio
+from dubio.inference.many import DISTINCT_FIT
 from dubio.io.measurements import Measurements
 from dubio.model.checks import require_choice
 from dubio.model.correlated import MAX_CORRELATED, Correlated
@@ -16,6 +18,8 @@ from dubio.model.independent import Model, as_correlated
 from dubio.model.variations import separated, with_correlation, with_measurement
 
 MAX_COMPARED_GROUPS = 6
+_SYMMETRIC = 1e-2  # of the least error; float64 may round a value by a thousandth of that
+_AS_HIGH = 1e-6  # in q
 
 
 def correlation_scan(
@@ -33,13 +37,28 @@ def correlation_scan(
             lower = data.lower and with_correlation(data.lower, name, x)
         except InputError as problem:
             raise InputError(f"the correlation scan at {x:g}: {problem}") from None
-        varied = dataclasses.replace(data, upper=upper, lower=lower)
+        varied = dataclasses.replace(data, upper=upper, lower=lower, by_source=None)
         points.append(({"source": name, "correlation": x}, varied))
     note = (
         f"In the scan, {name!r} has one scale for all measurements, where the headline gives each "
         "its own. It then resists no outlier, and differs from the headline even at ρ = 0."
     )
     return points, [note] * (sources[name].per_measurement and sources[name].is_doubted)
+
+
+def mirrored_fit(model: Model, best: float) -> float | None:
+    """Return another maximum that is as high, as two equal errors far apart give.
+
+    Only symmetric measurements have one, so others compile nothing here.
+    """
+    values, errors = np.asarray(model.values), np.asarray(model.total_errors)
+    ends, least = values.min() + values.max(), errors.min()
+    rising, falling = (np.lexsort((errors, sign * values)) for sign in (1, -1))
+    misses = values[rising] + values[falling] - ends, errors[rising] - errors[falling]
+    other = float(ends - best)
+    if np.abs(misses).max() > _SYMMETRIC * least or abs(other - best) <= DISTINCT_FIT * least:
+        return None
+    return other if likelihood_ratio(model, other) < _AS_HIGH else None
 
 
 def comparisons(

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dubio.combining.comparisons import comparisons, correlation_scan
+from dubio.combining.comparisons import comparisons, correlation_scan, mirrored_fit
 from dubio.combining.result import Combination
 from dubio.combining.sources import Reading, reading_of
 from dubio.errors import InputError
@@ -19,6 +19,7 @@ from dubio.model.independent import Independent, Model
 from dubio.numerics.batching import tuned_jit
 from dubio.numerics.precision import as_floats, float64_scope
 from dubio.report.outputs import PathName
+from dubio.report.rounding import number_with_power
 from dubio.toys.ensembles import checked_count
 
 MAX_SCAN_POINTS = 50
@@ -100,6 +101,7 @@ def combination_of(reading: Reading, settings: Settings, jit: combination.Jit) -
     sides = data.upper.total_errors, (data.lower or data.upper).total_errors
     variations = [varied.model() for _, varied in scan]
     found = combination.combine(model, sides, apart, variations, cl, seed, toys, jit)
+    notes += _tie(model, found.methods["cowan"]["value"])
     report = {
         "methods": found.methods
         | (_hierarchical(model, cl, seed, toys, notes) if settings.hierarchical else {}),
@@ -127,6 +129,14 @@ def combination_of(reading: Reading, settings: Settings, jit: combination.Jit) -
 @functools.cache
 def _jit(function: Callable[..., Any], is_brief: bool) -> Callable[..., Any]:
     return tuned_jit(function)
+
+
+def _tie(model: Model, best: Any) -> list[str]:
+    other = None if model.parameter_shape else mirrored_fit(model, best)
+    if other is None:
+        return []
+    shown = number_with_power(other, model.total_errors.min() / 4)
+    return [f"{shown} fits as well as the best fit: the likelihood has two equal maxima."]
 
 
 def _points(name: str, numbers: Any) -> list[float]:

@@ -1,6 +1,7 @@
 """Asymmetric errors, each taken at the fitted point by the Particle Data Group's rule."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,6 +26,14 @@ def at_fitted_errors(upper: Model, lower: Model) -> Any:
     The two models differ only in their errors. A total error runs linearly from the lower to the
     upper one as the fit crosses the error bar, so ε = 0 gives the mean of `pdg_average`.
     """
+    return derived_at_fitted_errors(upper, lower, lambda model: model)
+
+
+def derived_at_fitted_errors(upper: Model, lower: Model, derive: Callable[[Any], Model]) -> Any:
+    """Do as `at_fitted_errors`, and fit the model that `derive` makes of the working errors.
+
+    A total covariance no longer shows its sources' sides, so it is formed after they are mixed.
+    """
     require_model(upper)
     require_model(lower)
     if is_traced(upper, lower):
@@ -37,7 +46,8 @@ def at_fitted_errors(upper: Model, lower: Model) -> Any:
 
     def model_at(fraction: Array) -> Model:
         # Variances mix in the proportion that makes the total error linear in the fraction.
-        return _mixed(upper, lower, fraction * (2 * down + fraction * (up - down)) / (up + down))
+        share = fraction * (2 * down + fraction * (up - down)) / (up + down)
+        return derive(_mixed(upper, lower, share))
 
     fraction, last = np.full(upper.values.shape, 0.5), np.zeros(upper.values.shape)
     damping = np.ones((*upper.batch_shape, 1))
@@ -68,7 +78,7 @@ def _mixed(upper: Any, lower: Any, share: Array) -> Model:
 
     def source(up: Source, down: Source) -> Source:
         shifts, matrix = mix(up.shifts, down.shifts), up.correlation
-        if not np.array_equal(matrix, down.correlation):  # as for totals: mix what they share
+        if not np.array_equal(matrix, down.correlation):  # mix what they share
             parts = [
                 x.shifts[..., None] * x.shifts[..., None, :] * x.correlation for x in (up, down)
             ]

@@ -26,7 +26,7 @@ _FITTED_TOGETHER = {8: 1024, 40: 128, 150: 1, MAX_GROUP_SIZE: 1}
 _AVERAGED_TOGETHER = {40: 4096, MAX_GROUP_SIZE: 256}
 _CALIBRATED_ALONE = dict.fromkeys((10, 20, 40, 80, 200, MAX_GROUP_SIZE), 1)
 _TILT = 1e-8  # of the errors; maxima that it reorders are equally high
-_DISTINCT = 0.05  # of the least error
+DISTINCT_FIT = 0.05  # of the least error
 
 Columns = dict[str, np.ndarray]  # one entry for each group
 
@@ -167,7 +167,9 @@ def _tied_fit(model: Independent, best: np.ndarray) -> np.ndarray:
         distances = np.abs(model.values - best[:, None])
         factors = 1 - _TILT * np.nan_to_num(distances / distances.max(1, keepdims=True))
         other = np.asarray(fit(dataclasses.replace(model, errors=model.errors * factors)).mu)
-        return np.where(np.abs(other - best) > _DISTINCT * model.total_errors.min(1), other, np.nan)
+        return np.where(
+            np.abs(other - best) > DISTINCT_FIT * model.total_errors.min(1), other, np.nan
+        )
 
 
 def _usual(batch: _Batch, cl: float) -> dict[str, Columns]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.fitting.asymmetric import at_fitted_errors
+from dubio.fitting.asymmetric import at_fitted_errors, derived_at_fitted_errors
 from dubio.io.assembly import Epsilon, assemble
 from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
 from dubio.io.contents import Contents, groups_of, require_usable_errors
@@ -16,7 +16,9 @@ from dubio.io.contents import Prediction as Prediction
 from dubio.io.files import Readable, name_of
 from dubio.io.formats import read_contents
 from dubio.model.checks import require_choice
+from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Model
+from dubio.model.variations import with_total_doubted
 
 DOUBTS = ("total", "syst")
 
@@ -34,12 +36,16 @@ class Measurements:
     caveats: list[str]
     groups: dict[str, list[int]]
     predictions: list[Prediction]
+    by_source: tuple[Model, Model] | None = None  # both sides, before their totals were doubted
 
     def model(self) -> Model:
         """Return the model, with any asymmetric error taken at the fitted point."""
         if self.lower is None:
             return self.upper
-        return at_fitted_errors(self.upper, self.lower)
+        if self.by_source is None:
+            return at_fitted_errors(self.upper, self.lower)
+        law = ErrorOnError.from_epsilon(self.epsilon)
+        return derived_at_fitted_errors(*self.by_source, lambda x: with_total_doubted(x, law))
 
 
 def read(source: str | PathLike[str], *, epsilon: Any = None, doubt: str | None = None) -> Model:
@@ -77,6 +83,10 @@ def _measurements(source: str, contents: Contents, epsilon: Any, doubt: str | No
         doubt = _what_is_doubted(contents, doubt)
         upper, epsilon_used = assemble(contents, 0, epsilon, doubt)
         lower = assemble(contents, 1, epsilon, doubt).model if contents.is_asymmetric else None
+        by_source = None
+        if lower and doubt == "total" and contents.is_correlated and contents.separates_syst:
+            up, down = (assemble(contents, side, epsilon, "syst").model for side in (0, 1))
+            by_source = up, down
     except InputError as problem:
         raise InputError(f"{source}: {problem}") from None
     return Measurements(
@@ -91,6 +101,7 @@ def _measurements(source: str, contents: Contents, epsilon: Any, doubt: str | No
         caveats=contents.caveats,
         groups=groups_of(contents.rows),
         predictions=[_with_epsilon(prediction, epsilon) for prediction in contents.predictions],
+        by_source=by_source,
     )
 
 

@@ -64,6 +64,12 @@ def with_power(value: float, lower: float, upper: float) -> str:
     return f"({text}) × {power_of_ten(exponent)}" if exponent else text
 
 
+def number_with_power(number: float, error: float) -> str:
+    """Do as `to_precision`, and take out a power of ten where that reads better."""
+    exponent = common_exponent(number, error)
+    return to_precision(number, error, exponent) + f" × {power_of_ten(exponent)}" * bool(exponent)
+
+
 def power_of_ten(exponent: int) -> str:
     return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
