@@ -18,6 +18,7 @@ from dubio.io.files import File
 from dubio.io.formats import read_contents
 from dubio.io.grouped import read_grouped
 from dubio.io.measurements import read_at_epsilons, read_measurements
+from dubio.report import ranking
 from dubio.study.config import load_study
 
 SPLIT = [
@@ -104,6 +105,44 @@ def test_whole_errors_however_they_are_written(saved, content):
     assert stated(saved(content)) == WHOLE
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,σ (pb),δσ (pb)\nA,200,5\nB,12.5,0.25",
+        "name,mass (u),error (u)\nA,200,5\nB,12.5,0.25",
+        "name m dm\nA 200 5\nB 12.5 0.25",
+        "name,H0,e_H0\nA,200,5\nB,12.5,0.25",
+        "Lab,x_i,u(x_i)\nA,200,5\nB,12.5,0.25",
+        "Lab,value,relative error (‰)\nA,200,25\nB,12.5,20",
+        "Lab\tValue, mg/kg\tError, mg/kg\nA\t200\t5\nB\t12,5\t0,25",
+        "\tlabel,value,error\t\n\tA,200,5\n\tB,12.5,0.25",
+        "|label|value|error|\n|-|-|-|\n|A|200|5|\n|B|12.5|0.25|",
+        "label;value;error\nA;2,000E+02;5,000E+00\nB;1,250E+01;2,500E-01",
+        "Branching fraction (%)\nlabel,value,error\nA,200,5\nB,12.5,0.25",
+        "Mass, GeV\nerror_plus,error_minus,value,label\n5,5,200,A\n.25,.25,12.5,B",
+        ",GeV,GeV\nlabel,value,error\nA,200,5\nB,12.5,0.25",
+    ],
+)
+def test_symbols_titles_and_layouts_that_leave_no_doubt(saved, content):
+    assert stated(saved(content)) == WHOLE
+
+
+def test_a_hash_in_the_last_columns_text_is_no_comment(saved):
+    data = read_measurements(saved("value,error,group\n1,1,Lab # 1\n2,1,Lab # 2"))
+    assert data.groups == {"Lab # 1": [0], "Lab # 2": [1]}
+
+
+def test_an_unsplit_error_beside_another_source_is_no_total(saved):
+    ((*_, errors),) = stated(saved("value\n1.0 ± 0.2 (stat+syst) ± 0.2 (lumi)"))
+    assert errors["syst"] == pytest.approx((0.08**0.5,) * 2)
+
+
+@pytest.mark.parametrize("content", [b"M\x81ller", b"\x93c\x81A", b"\xef\xbb\xbf", b""])
+def test_any_bytes_are_decoded_in_silence(content, caplog):
+    assert "\ufffd" not in File("data", "", Path(), content).text
+    assert not caplog.records
+
+
 def test_rows_may_differ_in_their_kinds_of_error(saved):
     rows = stated(saved("value,error,stat,syst\n1,2,,\n3,,4,0\n"))
     assert [x[2] for x in rows] == [{"error": (2, 2)}, {"stat": (4, 4), "syst": (0, 0)}]
@@ -185,8 +224,25 @@ def test_each_row_has_its_own_epsilon(saved, name, cells):
             (f"value,stat,{name}\n1,2,3", f"unknown column '{name}'")
             for name in ("syst x1000", "syst 95% CL", "syst 2 sigma", "syst_ppm", "syst_ms")
         ],
-        ("value,error (95%)\n5,1", "seems to be in '95%'"),
-        ("value,error (2σ)\n5,1", "seems to be in '2σ'"),
+        ("value,error (95%)\n5,1", "seems not to be at 1σ"),
+        ("value,error (2σ)\n5,1", "seems not to be at 1σ"),
+        ("value (95% CL),error (95% CL)\n5,1", "seems not to be at 1σ"),
+        ("value (k=2),error\n5,1", "seems not to be at 1σ"),
+        ("value\n5.0 ± 0.1 k=2", "give a finite number"),
+        ("value\n10.000012 ± 2 ppm", '"ppm" may be its unit'),
+        ("value\n1.0 ± 0.1 (total) ± 0.2 (lumi)", '"total" is 0.1, but'),
+        ("value,error,stat,syst\n1.0,0.1,0.2,0", '"error" is 0.1, but'),
+        ("angle (°),error (″)\n5,1", "seems to be in '″'"),
+        ("value,error ‰\n5,1", "seems to be in '‰'"),
+        ("value_K,stat,syst_mK\n5,1,2", "unknown column 'syst_mK'"),
+        ("x,u(x)/x\n5,0.1", "a fraction or a percentage"),
+        ("σ (pb),precision (pb)\n5,1", 'give that name to "σ (pb)" or'),
+        ("quantity,value,error\nm,5,1\nt,7,1", "run dubio averages for several"),
+        ("mean,sd,repetitions\n5,1,9", "may be the scatter"),
+        ("Errors are 2 sigma\nvalue,error\n5,1", "may describe the errors"),
+        ("Uncertainties at 95% confidence\nvalue,error\n5,1", "may describe the errors"),
+        (",MeV,keV\nlabel,value,error\nA,5,1", '"keV" above the header'),
+        (",,%\nlabel,value,error\nA,5,1", '"%" above the header'),
         ("value,2 sigma\n5,1", "unknown column '2 sigma'"),
         ("value,U\n5,1", "a standard or an expanded uncertainty"),
         ("value,u,k\n5,1,2", "a standard or an expanded uncertainty"),
@@ -293,6 +349,12 @@ def test_a_workbook_gives_what_its_cells_show(saved):
     assert stated(saved(content, "data.xlsx")) == WHOLE
 
 
+def test_a_workbooks_commented_measurements_are_named(saved):
+    path = saved(workbook([*SHEET, ["# a remark"], ["# 1", "B", 12.5, 0.25]]), "data.xlsx")
+    assert stated(path) == WHOLE[:1]
+    assert read_contents(path).caveats == ['These rows begin with "# ", and are not used: 6.']
+
+
 def test_a_hidden_sheet_is_not_read(saved):
     content = workbook(SHEET, SHEET, edit=lambda sheet: setattr(sheet, "sheet_state", "hidden"))
     assert stated(saved(content, "data.xlsx")) == WHOLE[:1]
@@ -365,6 +427,11 @@ def test_a_long_table_has_a_unit_for_each_group(saved):
     assert (rows.values.tolist(), rows.epsilon.tolist()) == ([1, 2, 3], [0.5, 0.25, 0.5])
     assert rows.error.tolist() == [[0, 1, 1], [0, 3, 1]]
     assert (rows.stat.tolist(), rows.syst.tolist()) == ([[0.3, 0, 0]] * 2, [[0.4, 0, 0]] * 2)
+
+
+def test_a_long_tables_units_reach_its_averages(saved):
+    path = saved("quantity,value,u,unit\nm,1,1,kg\nt,2,1,s\nm,3,1,kg")
+    assert ranking.load(path).facts["unit"].tolist() == ["kg", "s"]
 
 
 def test_a_long_table_may_pass_the_limit_of_one_average(saved):

@@ -19,13 +19,13 @@ from dubio.io.notation import PLAIN_NUMBER, parse_errors, parse_quantity
 
 _NOTHING = ("-", "--", "---", "–", "—", "−")
 _INFINITE = ("inf", "infinity", "infinite", "∞")
-_FRACTIONS = {"%": 100, "ppm": 1e6, "ppb": 1e9}
+_FRACTIONS = {"%": 100, "‰": 1000, "ppm": 1e6, "ppb": 1e9}
 _PERCENT_REMEDY = (
     'the values are percentages too, so add "relative" to the name of the column, or else remove '
     'the "%" from the errors'
 )
 _COMMA = re.compile(r"(?<=[0-9]),(?=[0-9])")
-_MARKED = re.compile(r"(?<![0-9])[0-9]*+(?:[.,][0-9]++)++")
+_MARKED = re.compile(r"(?<![0-9])[0-9]*+(?:[.,][0-9]++)++(?:[eE][-+−]?[0-9])?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -34,7 +34,7 @@ class Numbers:
     values: np.ndarray
     errors: np.ndarray  # (kind, side, row), with the kinds of ERROR_KINDS
     epsilon: np.ndarray
-    unit: str
+    units: list[str]  # of each row
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an infinite error is refused later
@@ -55,9 +55,7 @@ def numbers_of(table: Grid, layout: Layout, groups: Sequence[str] | None) -> Num
     epsilon = np.full(values.size, DEFAULT_EPSILON)
     if layout.law is not None:
         epsilon = _epsilon(table, layout.law, cells[layout.law])
-    return Numbers(
-        values, _chosen(table, layout, in_values, errors), epsilon, units[0] * (groups is None)
-    )
+    return Numbers(values, _chosen(table, layout, in_values, errors), epsilon, units)
 
 
 def plain_numbers(table: Grid, indices: list[int]) -> list[list[float]]:

@@ -4,6 +4,7 @@ import dataclasses
 import re
 import unicodedata
 
+from dubio.io.contents import ERROR_KINDS
 from dubio.io.kinds import ERROR_WORDS, SOURCE_WORDS, STAT_WORDS, SYST_WORDS, TOTAL_WORDS
 
 _MAX_NAME_LENGTH = 200
@@ -52,7 +53,10 @@ _NOT_A_SIZE = re.compile(
 _UNIT = re.compile(r"[(\[]([^\[\]]*?)[)\]](?![^(\[]*[)\]])|(?:(?<!\+)/|,| in )([^()\[\]]*)$")
 _COVERAGE = re.compile(r"(?i),? ?\bk ?= ?([1-9](?:[.,][0-9]+)?)(?![0-9])")
 _ONE_SIGMA = re.compile(r"68(?:\.[0-9]+)? ?%(?: C\.?L\.?)?", re.IGNORECASE)
-_COMMON_UNIT = re.compile("[kmgt]?ev|[kmμn](?:s|g|m|b|hz)|[pf]b|pp[mb]|permill?e?|amu")
+_COMMON_UNIT = re.compile("[kmgt]?ev|[kmμunp](?:s|g|m|b|hz|k|v|pa|rad)|fb|pp[mbt]|permill?e?|amu|‰")
+_OVER_THE_VALUE = re.compile(r"(?i)/ ?(?:value|x)\b|(?<=\(y\))/y\b")
+_ERROR_PREFIXES = ("d", "δ", "delta", "e")
+_FREE_ROLES = ("", "value", "candidate", "error")  # σ may be a cross section
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,11 +84,12 @@ def column_named(name: str) -> Column:
     text = name[:_MAX_NAME_LENGTH].replace("−", "-").replace("+/-", "±").replace("+-", "±")
     coverage = _COVERAGE.search(text)
     text = _ONE_SIGMA.sub("", _COVERAGE.sub("", text))
+    text = _OVER_THE_VALUE.sub(" relative", text)
     units: list[str] = []
     text = _UNIT.sub(lambda found: _without_unit(found, units), text)
     words, unit = _words(text), " ".join(units)
     key = " ".join(x for x in words if x != "%")
-    unit = unit or "%" * ("%" in words)
+    unit = unit or "%" * ("%" in words) or "‰" * ("‰" in text)
     if role := _ROLES.get(key) or _ROLES.get(" ".join(x for x in words if x not in SYST_WORDS)):
         is_syst_of = key not in _ROLES and role not in ("epsilon", "dof")
         if not is_syst_of:
@@ -101,6 +106,34 @@ def column_named(name: str) -> Column:
     )
 
 
+def columns_named(names: list[str]) -> list[Column]:
+    """Return the meanings of a header's names, some of which refer to another.
+
+    >>> [(x.role, x.unit) for x in columns_named(["σ (pb)", "δσ (pb)"])]
+    [('value', 'pb'), ('error', 'pb')]
+    """
+    columns = [column_named(name) for name in names]
+    symbols = [_UNIT.sub("", name[:_MAX_NAME_LENGTH]).strip() for name in names]
+    for index, column in enumerate(columns):
+        if column.unit in symbols and column.name in (f"{x}({column.unit})" for x in "uUσ"):
+            columns[index] = dataclasses.replace(column, unit="")  # as in "u(m)" beside "m"
+    errors = {index for index, column in enumerate(columns) if column.role in ERROR_KINDS}
+    joined = ["".join(_words(symbol)) for symbol in symbols]
+    for index, symbol in enumerate(joined):  # "m" and "dm", where nothing else is an error
+        found = [joined.index(x + symbol) for x in _ERROR_PREFIXES if x + symbol in joined]
+        is_free = symbol and errors <= {index} and columns[index].role in _FREE_ROLES
+        if is_free and len(found) == 1 and not columns[found[0]].role:
+            for i, role in ((index, "value"), (found[0], "error")):
+                columns[i] = Column(names[i], role, columns[i].unit)
+            break
+    return columns
+
+
+def is_unit(text: str) -> bool:
+    text = text[:_MAX_NAME_LENGTH].strip('[]()" \n').casefold()
+    return text == "%" or bool(_COMMON_UNIT.fullmatch(text))
+
+
 def names_an_error(column: Column) -> bool:
     return bool({*column.words} & {*ERROR_WORDS, *STAT_WORDS, *SYST_WORDS})
 
@@ -114,7 +147,9 @@ def _without_unit(found: re.Match[str], units: list[str]) -> str:
     """Brackets hold a unit, unless they hold more of the name, as in "error (stat)"."""
     inner = (found[1] or found[2] or "").strip()
     known = _ERROR_NAMING | SOURCE_WORDS | {"x", "y", "value"}
-    if not re.search(r"[2-9]", inner) and set(_words(inner)) <= known:
+    if (before := {*_words(found.string[: found.start()])}) and not before & _ERROR_NAMING:
+        known -= {"u"} if inner == "u" else set()  # the atomic mass unit
+    if not re.search(r"[2-9]|[^\w\s%±+.,/⊕&-]", inner) and set(_words(inner)) <= known:
         return f" {inner}"
     units.append(inner)
     return " "

@@ -1,5 +1,6 @@
 """Users' files, standard input and the shipped examples, as bytes and as text."""
 
+import codecs
 import dataclasses
 import functools
 import os
@@ -19,6 +20,7 @@ PDG_PREFIX = "pdg:"
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 2**21
 MAX_NESTING = 20
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]  # the last takes any byte, as Windows does
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +37,9 @@ class File:
 
     @functools.cached_property
     def text(self) -> str:
-        if not self.content:  # on which the decoder logs a warning
+        if self.content in (b"", codecs.BOM_UTF8):  # on which the decoder logs a warning
             return ""
-        return UnicodeDammit(self.content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        return UnicodeDammit(self.content, user_encodings=_ENCODINGS).unicode_markup or ""
 
     def beside(self, name: str | Path) -> "File":
         """Return a file that this one names."""

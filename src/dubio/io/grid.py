@@ -8,14 +8,21 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dubio.errors import InputError
-from dubio.io.column_names import Column, column_named
+from dubio.io.column_names import Column, column_named, columns_named, is_unit
 from dubio.io.contents import ERROR_KINDS
 from dubio.io.notation import PLAIN_NUMBER, has_errors
 
 MAX_COLUMNS = 500
 MAX_HEADER_ROW = 200  # not counting empty rows and comments
+NOT_ONE_SIGMA = (
+    r"\bk ?= ?(?:[2-9]|1[.,]9)|(?:(?<![0-9.])[2-9]|two)[ -]?(?:σ|sigma|s\.?[de]\b)"
+    r"|(?<![0-9.])9[0-9](?:\.[0-9]+)? ?%|expanded"
+)
 _HOW_ERRORS_ARE_GIVEN = re.compile(
-    r"(?i)(?<![0-9])(?<![0-9] )%|\b(?:per ?cent|relative (?:err|unc)|expanded unc|k ?= ?[2-9])"
+    rf"(?i)(?<![0-9])(?<![0-9] )%|\b(?:per ?cent|relative (?:err|unc))|{NOT_ONE_SIGMA}"
+)
+_OF_ERRORS = re.compile(
+    r"(?i)\b(?:err|unc(?:\b|ert)|stat(?:\b|istical)|sys(?:t?\b|tematic)|k ?=|confidence|coverage)|±"
 )
 
 
@@ -90,12 +97,23 @@ def require_title(prefix: str, title: Record, header: Record) -> None:
             f"{prefix} {title.number}: numbers above the header; move them below, or begin the "
             'row with "# "'
         )
-    stated = _HOW_ERRORS_ARE_GIVEN.search(" ".join(title.cells))
-    if stated and not _HOW_ERRORS_ARE_GIVEN.search(" ".join(header.cells)):
+    if stated := _said_of_errors(title.cells, header.cells):
         raise InputError(
-            f'{prefix} {title.number}: "{stated[0]}" above the header may describe the errors; '
+            f'{prefix} {title.number}: "{stated:.40}" above the header may describe the errors; '
             'say so in their names, as in "error (%)" or "U (k=2)", or begin the row with "# "'
         )
+
+
+def _said_of_errors(title: list[str], names: list[str]) -> str:
+    """Return what a title says of the errors and their names do not: words, or their own unit."""
+    text = " ".join(title)
+    stated = _OF_ERRORS.search(text) and _HOW_ERRORS_ARE_GIVEN.search(text)
+    if stated and not _HOW_ERRORS_ARE_GIVEN.search(" ".join(names)):
+        return stated[0]
+    above = [(x.strip(), name) for x, name in zip(title, names[:MAX_COLUMNS], strict=False)]
+    others = {x for x, name in above if x and column_named(name).role not in ERROR_KINDS}
+    is_row_of_units = any(map(is_unit, others)) or all(is_unit(x) for x, _ in above if x)
+    return next((x for x, _ in above if is_row_of_units and is_unit(x) and x not in others), "")
 
 
 def tabulated(
@@ -123,7 +141,7 @@ def tabulated(
             if stray := next(filter(None, row[width:]), ""):
                 raise unnamed(f"{prefix} {numbers[index]}", stray, delimiter)
             rows[index] = row[:width] + [""] * (width - len(row))
-    columns = [column_named(name) for name in names]
+    columns = columns_named(names)
     return Grid(prefix, header.number, delimiter, columns, [*zip(*rows, strict=True)], numbers)
 
 

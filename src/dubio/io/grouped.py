@@ -27,12 +27,13 @@ class GroupedRows:
     epsilon: np.ndarray  # the row's own, else 0.5
     separates_syst: bool  # whether any row has stat or syst
     caveats: list[str] = dataclasses.field(default_factory=list)
+    units: list[str] = dataclasses.field(default_factory=list)  # of each row, in a table
 
 
 def read_grouped(source: Readable) -> GroupedRows:
     """Return the rows of a table in which every row names its group."""
     file = opened(source, MAX_GROUPED_BYTES)
-    rows = read_rows(file, Limits(MAX_GROUPED_ROWS, MAX_GROUPED_BYTES), units_by_group=True)
+    rows = read_rows(file, Limits(MAX_GROUPED_ROWS, MAX_GROUPED_BYTES), is_long=True)
     if "" in rows.groups:
         place = rows.place(rows.groups.index(""))
         raise InputError(f'{place}: no "group"; name the average that it is part of')
@@ -49,4 +50,5 @@ def read_grouped(source: Readable) -> GroupedRows:
         epsilon=numbers.epsilon,
         separates_syst=not error.any(0).all(),
         caveats=rows.caveats,
+        units=numbers.units,
     )

@@ -63,6 +63,8 @@ def kinds_of(errors: Sequence[Error]) -> list[str]:
             raise InputError('only some errors have labels; label each, as "stat" or "syst"')
         kinds[0] = "stat"
     kinds = [kind or "syst" for kind in kinds]
+    if "stat" not in kinds and all(map(_names_a_source, errors, kinds)):
+        return ["syst"] * len(kinds)
     for total, summed in (("total syst", ("syst",)), ("total", ("stat", "syst"))):
         if kinds.count(total) > 1:
             raise InputError(f"two errors are the {total}; keep one")
@@ -74,6 +76,14 @@ def kinds_of(errors: Sequence[Error]) -> list[str]:
                 require_total(errors[index].label, errors[index].minus, [x.minus for x in parts])
             kinds[index] = "" if parts else "syst"
     return kinds
+
+
+def _names_a_source(error: Error, kind: str) -> bool:
+    """Beside "lumi" alone, "stat+syst" is one more source, and not the sum of all."""
+    words = set(re.findall(r"[^\W_]+", error.label.lower()))
+    if kind == "total":
+        return bool(words & STAT_WORDS) and not words & TOTAL_WORDS
+    return kind == "syst" and not words <= SYST_WORDS | ERROR_WORDS
 
 
 def by_kind(errors: Sequence[Error], kinds: Sequence[str]) -> dict[str, Sides]:
@@ -92,6 +102,8 @@ def is_total(total: float, parts: Sequence[float]) -> bool:
     miss = abs(total - expected) - _TOTAL_TOLERANCE * total
     if miss <= 0 or not (math.isfinite(miss) and expected):
         return miss <= 0
+    if total < (1 - _TOTAL_TOLERANCE) * max(parts):  # rounding keeps their order
+        return False
     last_digit = min(int(Decimal(f"{x:.12g}").as_tuple().exponent) for x in (total, *parts) if x)
     return miss <= 10.0**last_digit * (1 + sum(parts) / expected) / 2
 

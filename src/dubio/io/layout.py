@@ -6,16 +6,16 @@ import re
 from dubio.errors import InputError
 from dubio.io.column_names import Column, may_be_the_value, names_an_error
 from dubio.io.contents import ERROR_KINDS
-from dubio.io.grid import Grid, is_number, repeated, unnamed
+from dubio.io.grid import NOT_ONE_SIGMA, Grid, is_number, repeated, unnamed
 from dubio.io.kinds import TOTAL_WORDS
 from dubio.io.notation import has_errors, is_quantity
 
 _LAW_ROLES = ("epsilon", "dof", "repetitions")
 _SUMMARY_LABELS = {"total", "sum", "mean", "weighted mean", "average", "weighted average"}
-_NOT_STANDARD = re.compile(
-    r"(?i)k ?= ?(?:[2-9]|1[.,]9)|[2-9] ?(?:σ|sigma)|9[0-9](?:\.[0-9]+)? ?%|expanded|sys.*stat"
-    r"|\bCI\b|(?-i:± ?U\b)"
-)
+_NOT_STANDARD = re.compile(rf"(?i){NOT_ONE_SIGMA}|\bCI\b|(?-i:[±(] ?U\b)")
+_SYST_FIRST = re.compile(r"(?i)sys.*stat")
+_SCATTER = re.compile(r"(?i)\b(?:sd|std\W*$|stdev|(?:standard|std)\W*dev)")
+_SYMBOL = re.compile(r"(?i:σ|sigma|u)(?: ?[(\[/].*)?")
 _SHARED_WORDS = {"corr", "cor", "correl", "correlated", "common", "shared"}
 
 
@@ -96,6 +96,9 @@ def _value_column(table: Grid) -> int:
         for i in _having(table, "", "candidate")
         if may_be_the_value(table.columns[i]) and _first_number(table, i) is not None
     ] or [i for i in _having(table, *ERROR_KINDS) if has_errors(table.cells[i][0])]  # "m ± error"
+    symbols = [i for i, x in enumerate(table.columns) if _SYMBOL.fullmatch(x.name[:200])]
+    if len(found) == 1 and not table.columns[found[0]].role:
+        found = [i for i in symbols if i < found[0]] + found  # σ may be a cross section
     if len(found) != 1:
         choice = " or ".join(f'"{table.columns[i].name}"' for i in found[:5]) or "its column"
         raise InputError(f'{table.header_place}: no "value" column; give that name to {choice}')
@@ -115,14 +118,26 @@ def _require_error_of(table: Grid, error: Column, value: Column) -> None:
 
 def _refuse_doubtful_names(table: Grid, value: int, errors: list[int], labels: list[int]) -> None:
     name = table.columns[value].name
-    if _NOT_STANDARD.search(name[:200]) and any(map(has_errors, table.cells[value])):
+    is_wide = _NOT_STANDARD.search(name[:200])
+    if (is_wide or _SYST_FIRST.search(name[:200])) and any(map(has_errors, table.cells[value])):
         raise InputError(
             f"{table.header_place}: errors beside a value are read as 1σ, stat before syst, unlike "
             f'those of "{name:.60}"; give them columns of their own, such as "U (k=2)"'
         )
-    for index in errors:  # a total of what?
-        if table.columns[index].name.lower() in TOTAL_WORDS and len(errors) == 1:
-            raise _unknown(table, table.columns[index])
+    for column in (table.columns[index] for index in errors):
+        if column.name.lower() in TOTAL_WORDS and len(errors) == 1:  # a total of what?
+            raise _unknown(table, column)
+        is_divided = column.coverage or column.is_expanded
+        if _NOT_STANDARD.search(column.unit) or (is_wide and not is_divided):
+            raise InputError(
+                f'{table.header_place}: "{column.name:.60}" seems not to be at 1σ; state its '
+                'coverage factor, as in "U (k=2)"'
+            )
+        if _having(table, "repetitions") and _SCATTER.search(column.name[:200]):
+            raise InputError(
+                f'{table.header_place}: "{column.name:.60}" may be the scatter of the repetitions; '
+                'give the error of their mean, which is that over √n, and call it "error"'
+            )
     for index in labels:  # "exp" may be the experimental error
         if table.columns[index].words == ("exp",) and all(map(is_quantity, table.cells[index])):
             raise _unknown(table, table.columns[index])

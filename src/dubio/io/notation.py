@@ -51,7 +51,7 @@ _TERM = re.compile(
     rf"|- ?(?P<down>{_SIZE}) ?[/,]? ?\+ ?(?P<up>{_SIZE})){_LABEL}"
 )
 _ENDING = re.compile(
-    rf"(?P<exponent>{_EXPONENT})?(?P<unit> ?%|(?: (?:[^\W\d_]|°)[^ ±()%]*){{1,4}})?"
+    rf"(?P<exponent>{_EXPONENT})?(?P<unit> ?%|(?: (?:[^\W\d_]|°)[^ ±()%=]*){{1,4}})?"
 )
 # With marks between its thousands, or with decimals before other text; not a date or a DOI.
 _NEARLY_A_NUMBER = re.compile(
@@ -118,6 +118,11 @@ def parse_quantity(cell: str) -> Quantity:
         raise InputError("its power of ten is unclear; write it as in (1.2 ± 0.3)e-5")
     if terms:
         _require_plain_meaning(value, terms, has_concise=bool(concise), is_bracketed=bool(outer))
+    if terms and not outer and unit in ("ppm", "ppb") and value.decimals > terms[-1].plus.decimals:
+        raise InputError(
+            f'"{unit}" may be its unit, or mark a relative error; write (1.2 ± 0.3) {unit} for a '
+            f'unit, or give the error a column "relative error ({unit})"'
+        )
     central = value.scaled(power or 0) * (-1 if found["sign"] == "-" else 1)
     terms[:0] = [_Term(_in_full(x.plus, value), _in_full(x.minus, value), x.label) for x in concise]
     if unit == "%" and any(term.plus.is_percent for term in terms):

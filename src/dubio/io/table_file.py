@@ -38,23 +38,34 @@ class Rows:
 def read_table(file: File) -> Contents:
     rows = read_rows(file, Limits(MAX_MEASUREMENTS, MAX_FILE_BYTES))
     quoted = [rows.quoted(row) for row in range(len(rows.labels))]
-    return Contents(quoted, unit=rows.numbers.unit, caveats=rows.caveats)
+    return Contents(quoted, unit=rows.numbers.units[0], caveats=rows.caveats)
 
 
-def read_rows(file: File, limits: Limits, *, units_by_group: bool = False) -> Rows:
+def read_rows(file: File, limits: Limits, *, is_long: bool = False) -> Rows:
+    """A long table holds an average for each group, and any other just one."""
     table = (workbook_grid if is_workbook(file) else text_grid)(file, limits)
     layout = layout_of(table)
     labels, groups = (
         [""] * len(table.numbers) if index is None else table.cells[index]
         for index in (layout.label, layout.group)
     )
+    if layout.group is not None and not is_long:
+        _require_one_quantity(table, layout.group)
     return Rows(
         table.place,
         [str(label or row) for row, label in enumerate(labels, 1)],
         [str(group) for group in groups],
-        numbers_of(table, layout, groups if units_by_group else None),
+        numbers_of(table, layout, groups if is_long else None),
         table.notes + _caveats(table, layout),
     )
+
+
+def _require_one_quantity(table: Grid, index: int) -> None:
+    cells = table.cells[index]
+    if table.columns[index].words in (("quantity",), ("measurand",)):
+        for row in (row for row, cell in enumerate(cells) if cell not in (cells[0], "")):
+            remedy = 'run dubio averages for several quantities, or call it "group" to pool them'
+            raise table.fault(row, index, remedy)
 
 
 def _caveats(table: Grid, layout: Layout) -> list[str]:

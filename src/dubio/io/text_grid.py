@@ -20,14 +20,16 @@ from dubio.io.grid import (
     require_title,
     tabulated,
 )
-from dubio.io.notation import has_errors
+from dubio.io.notation import has_errors, is_quantity
 
 _Line = tuple[int, str]
-_DELIMITERS = ";,\t|"  # by preference: a name may hold a comma, and a tab may follow one
+_DELIMITERS = ";\t,|"  # by preference: a name may hold a comma
+_SPACING = re.compile(r"(?<=[,|])[ \t]++|[ \t]++(?=[,|]|$)|^[ \t]++(?=[^\t]*,)")
 _SNIFFED_LENGTH = 500
 _MAX_LINE_LENGTH = 50_000
 _SPLIT_NUMBER = {",": r"[0-9],[0-9]++(?!\.)", "": r"^\W*+[0-9.]++ [0-9]"}  # by delimiter
-_RULE = re.compile(r"\s*+(?:```\w*+|[ |:+]*+[-=─]{2}[-=─ |:+]*+)\s*+")  # as Markdown draws them
+# As Markdown draws them.
+_RULE = re.compile(r"\s*+(?:```\w*+|(?:[ |:+]*+[-=─]{2}|\|[ :]*+-)[-=─ |:+]*+)\s*+")
 
 
 def text_grid(file: File, limits: Limits) -> Grid:
@@ -109,7 +111,7 @@ def _delimiter(line: str) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     with contextlib.suppress(csv.Error):
-        return sniffer.sniff(line[:_SNIFFED_LENGTH], _DELIMITERS).delimiter
+        return sniffer.sniff(_SPACING.sub("", line[:_SNIFFED_LENGTH]), _DELIMITERS).delimiter
     return ""
 
 
@@ -143,6 +145,8 @@ def _uncommented(lines: Iterable[_Line], prefix: str, delimiter: str) -> Iterato
                 continue
             row, _, comment = line.partition(" # ")
             is_whole = not row.count('"') % 2 and not re.search(r"[,;\t|]\s*+[-+±.]?[0-9]", comment)
+            last = row.rpartition(delimiter)[2].strip() if delimiter else ""  # not "Lab # 1"
+            is_whole = is_whole and (not last or last.endswith('"') or is_quantity(last))
             if comment and is_whole and holds_a_measurement(_roughly_split(row, delimiter)):
                 line = row + "\n"
         yield number, line

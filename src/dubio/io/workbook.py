@@ -24,6 +24,7 @@ from dubio.io.grid import (
 
 _UNPACKED_FACTOR = 4
 _MAX_SHEETS = 50
+_MAX_LISTED = 20
 _LITERAL_TEXT = re.compile(r'"[^"]*"|\\.|_.')
 
 
@@ -36,13 +37,14 @@ def workbook_grid(file: File, limits: Limits) -> Grid:
     """Return the table on the one visible sheet that has any measurements."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of features that openpyxl would not save
-            sheets = _sheets(file, limits)
+            whole = _sheets(file, limits)
     except InputError:
         raise
     except Exception as problem:  # openpyxl has no error of its own for a damaged file
         raise InputError(
             f"{file}: not a readable xlsx workbook ({problem!s:.100}); save it as xlsx or CSV"
         ) from None
+    sheets = {name: [x for x in rows if not _is_comment(x)] for name, rows in whole.items()}
     filled = [x for x, rows in sheets.items() if any(holds_a_measurement(y.cells) for y in rows)]
     headers = {name: _header(sheets[name]) for name in filled or sheets}
     found = {name: index for name, index in headers.items() if index is not None}
@@ -57,10 +59,18 @@ def workbook_grid(file: File, limits: Limits) -> Grid:
     for title in rows[:start]:
         require_title(prefix, title, rows[start])
     table = tabulated(prefix, rows[start], rows[start + 1 :], "", limits)
-    unread = [f"The sheet {x!r} has numbers but no header, and is not used." for x in filled]
-    return dataclasses.replace(
-        table, notes=[x for x, y in zip(unread, filled, strict=True) if y != name]
-    )
+    others = (x for x in filled if x != name)
+    notes = [f"The sheet {x!r} has numbers but no header, and is not used." for x in others]
+    if skipped := [
+        x.number for x in whole[name] if _is_comment(x) and holds_a_measurement(x.cells)
+    ]:
+        listed = ", ".join(map(str, skipped[:_MAX_LISTED])) + ", …" * (len(skipped) > _MAX_LISTED)
+        notes.append(f'These rows begin with "# ", and are not used: {listed}.')
+    return dataclasses.replace(table, notes=notes)
+
+
+def _is_comment(row: Record) -> bool:
+    return row.cells[0].startswith("# ")
 
 
 def _sheets(file: File, limits: Limits) -> dict[str, list[Record]]:
@@ -90,7 +100,7 @@ def _sheets(file: File, limits: Limits) -> dict[str, list[Record]]:
             cells += len(row) + 1 + sum(map(len, texts)) // _UNPACKED_FACTOR
             if cells > limits.size:
                 raise InputError(f"{file}: its sheets span over {limits.size} cells, the limit")
-            if any(texts) and not texts[0].startswith("# "):
+            if any(texts):
                 rows.append(Record(number, texts))
     return sheets
 

@@ -80,7 +80,8 @@ def load(source: str | PathLike[str]) -> Loaded:
             raise InputError(
                 f"{source}: group {name!r} has {len(members)} rows; the limit is {MAX_GROUP_SIZE}"
             )
-    return Loaded(rows, {})
+    units = [rows.units[members[0]] for members in rows.groups.values()]
+    return Loaded(rows, {"unit": _texts(units)} if any(units) else {})
 
 
 def _review() -> Loaded:
