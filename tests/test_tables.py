@@ -377,7 +377,8 @@ ENTITY = b'<!DOCTYPE worksheet [<!ENTITY a "aaaa">]><worksheet'
     [
         (lambda: workbook(SHEET, SHEET), "each hold a table"),
         (lambda: workbook([[1, 2]]), "no sheet has a header"),
-        (lambda: workbook([*SHEET, [None, "B", 1, "=D4"]]), 'row 5: "Error" is empty'),
+        (lambda: workbook([*SHEET, [None, "B", 1, "=D4"]]), "D5 has no saved result"),
+        (lambda: workbook([*SHEET, [None, "=B4", "=C4", "=D4"]]), "B5 has no saved result"),
         (lambda: workbook([*SHEET, [None, "B", True, 1]]), "row 5: \"Value\" is 'True'"),
         (lambda: workbook([*SHEET, [None, "B", 1, 1, 1]]), "row 5: '1' is in a column with no"),
         (lambda: workbook(SHEET)[:-100], "not a readable xlsx"),

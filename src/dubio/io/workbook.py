@@ -85,17 +85,26 @@ def _sheets(file: File, limits: Limits) -> dict[str, list[Record]]:
         with archive.open("xl/workbook.xml") as listing:  # many sheets could share one large part
             if len(re.findall(rb"<(?:\w{1,20}:)?sheet\s", listing.read())) > _MAX_SHEETS:
                 raise InputError(f"{file}: over {_MAX_SHEETS} sheets, the limit")
-    book = openpyxl.load_workbook(
-        io.BytesIO(file.content), read_only=True, data_only=True, keep_links=False
+    book, formulae = (
+        openpyxl.load_workbook(io.BytesIO(file.content), True, data_only=x, keep_links=False)
+        for x in (True, False)
     )
     sheets: dict[str, list[Record]] = {}
     cells = 0
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             continue
-        sheet.reset_dimensions()  # some programs state too few rows
+        versions = sheet, formulae[sheet.title]
+        for version in versions:
+            version.reset_dimensions()  # some programs state too few rows
         rows = sheets[sheet.title] = []
-        for number, row in enumerate(sheet.iter_rows(), 1):
+        for number, (row, typed) in enumerate(zip(*versions, strict=True), 1):
+            for cell, own in zip(row, typed, strict=True):
+                if own.data_type == "f" and cell.value is None and cell.data_type == "n":
+                    raise InputError(
+                        f"{file}, sheet {sheet.title!r}: the formula in {own.coordinate} has no "
+                        "saved result; open the workbook in a spreadsheet and save it again"
+                    )
             texts = [_text(cell) for cell in row]
             cells += len(row) + 1 + sum(map(len, texts)) // _UNPACKED_FACTOR
             if cells > limits.size:
