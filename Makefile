@@ -7,10 +7,10 @@ demo: .venv/base
 	$(BIN)/dubio combine example:kaon-mass
 
 test: .venv/with-test
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2
 
 test-long: .venv/with-test
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --long
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

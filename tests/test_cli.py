@@ -131,6 +131,7 @@ def test_known_errors_are_doubted_apart_with_their_checks_and_a_scan(run):
     assert "on the systematic errors" in run(*arguments).stdout
 
 
+@pytest.mark.slow
 def test_a_correlated_file_reports_its_repairs_and_keeps_its_names_out_of_the_cache(run):
     text = run("examples", "top-mass").stdout.replace('"btag"', '"[bold]tagging"')
     report = json.loads(run("combine", "top.toml", "--json", **{"top.toml": text}).stdout)
@@ -150,6 +151,7 @@ def test_a_correlated_file_reports_its_repairs_and_keeps_its_names_out_of_the_ca
     assert not any(b"tagging" in file.read_bytes() for file in cached)
 
 
+@pytest.mark.slow
 def test_combine_adds_the_hierarchical_methods(run):
     report = json.loads(run("combine", "example:kaon-mass", "--hierarchical", "--json").stdout)
     methods, kaon = report["methods"], model(*KAON, 0.5)

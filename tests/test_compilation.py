@@ -15,8 +15,8 @@ VERBS = {
     "bartlett": lambda x, key: dubio.interval(x, 0.6 + key / 10, "bartlett"),
     "posterior": lambda x, key: dubio.posterior(x).interval(0.6 + key / 10),
     "pdg_average": lambda x, key: dubio.pdg_average(x.values, x.errors),
-    "simulate": lambda x, key: dubio.simulate(key, x, key, 100 * key),
-    "toys": lambda x, key: dubio.toy_likelihood_ratios(key, x, key, 100 * key, first=key),
+    "a batch": lambda x, key: dubio.fit(dubio.simulate(key, x, key, 2777 * key)),
+    "toys": lambda x, key: dubio.toy_likelihood_ratios(key, x, key, 2777 * key, first=key),
     "goodness_of_fit": lambda x, key: dubio.goodness_of_fit(x, key=key),
 }
 

@@ -78,6 +78,7 @@ def test_wilks_interval_ends_where_the_profile_crosses():
     assert found.converged.tolist() == [True, True]
 
 
+@pytest.mark.slow
 def test_an_end_that_the_data_do_not_set_is_infinite():
     data = dubio.independent(np.linspace(10, 9.8, 8), 0.2, law(0.3))
     found = dubio.interval(model_for(0.3).with_data(data), 0.95, "wilks", parameters="lifetime")
@@ -85,6 +86,7 @@ def test_an_end_that_the_data_do_not_set_is_infinite():
     assert found.upper == np.inf
 
 
+@pytest.mark.slow
 def test_the_example_ignores_its_outlier(capsys):
     EXAMPLE["main"]()
     plain, robust = capsys.readouterr().out.splitlines()
@@ -95,6 +97,7 @@ def test_the_example_ignores_its_outlier(capsys):
     assert profile(lower) > 1 < profile(upper)
 
 
+@pytest.mark.slow
 def test_toy_ratios_are_those_of_the_simulated_models():
     model, truth = model_for(0.3), {"amplitude": 10.0, "lifetime": 1.5}
     toys = dubio.simulate(5, model, truth, 40)
@@ -116,6 +119,7 @@ def test_the_posterior_matches_a_grid():
         assert abs(np.mean(levels < level) - level) < 4 * error
 
 
+@pytest.mark.slow
 def test_a_shelf_without_a_peak_gets_its_weight_for_every_seed():
     values = 10 * np.exp(-TIMES / 3) + np.resize([0.1, -0.2, 0.05], 8)
     model = model_for(0.5).with_data(dubio.independent(values, 1.5, law(0.5)))
@@ -141,6 +145,7 @@ def test_data_that_fix_no_parameter_give_no_number():
         dubio.sample(0, model)
 
 
+@pytest.mark.slow
 def test_a_linear_prediction_agrees_with_a_design_matrix_for_any_optimizer():
     values, design = np.array([4.0, -5, -1, -3]), np.array([[1, 0], [1, 0.1], [1, 1], [1, -1]])
     sources = [
@@ -168,6 +173,7 @@ def test_gradients_under_jit_and_vmap_match_differences(x64):
     assert slopes[0] == pytest.approx((values[1:4] - values[4:]) / 2e-5, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_bartlett_end_with_known_errors_has_the_gradient_of_the_design_matrix(x64):
     design = np.vander(TIMES, 2)
 

@@ -46,6 +46,7 @@ def built(kind, error, eoe):
         ("correlated", "dagostini"),
     ],
 )
+@pytest.mark.slow
 def test_the_gradient_of_a_probability_in_a_float32_program(kind, ensemble):
     """Count the toys whose first value is within a multiple of its quoted error."""
     known = 0.0 if kind == "whole" else 0.25
@@ -148,6 +149,7 @@ def test_what_is_refused(call, message):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_the_example_shrinks_the_expected_width():
     example = runpy.run_path(Path(__file__).parents[1] / "examples" / "tune_analysis.py")
     kept, widths = example["tune"](10)

@@ -40,6 +40,7 @@ def test_the_convolution_has_its_second_derivative_at_epsilon_zero():
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_a_sampled_posterior_has_the_quadratures_slope_by_a_small_epsilon_squared():
     def numbers(squares, form):
         law = ErrorOnError.from_epsilon_squared(squares)
@@ -107,6 +108,7 @@ def test_float32_toys_at_the_largest_epsilon(stat, ensemble):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.slow
 def test_vmap_over_correlated_toys_which_share_their_matrices():
     batch = dubio.simulate(1, dubio.with_epsilon(built("correlated", POINT), [0.2, 0.5]), 0.0, 3)
     expected = np.asarray(batch.covariance)

@@ -44,6 +44,7 @@ def test_the_hyperprior_weighs_each_law_by_its_evidence():
     assert_agrees(dubio.posterior(HYPER), expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_trusted_measurement_stays_trusted():
     law = ErrorOnError.from_epsilon([0.5, 0.5, 0.5, 0])
     own = dubio.Source("error", ERRORS, "none", law, per_measurement=True)
@@ -55,6 +56,7 @@ def test_a_trusted_measurement_stays_trusted():
     assert dubio.posterior(model).median == pytest.approx(dubio.posterior(model.base).median)
 
 
+@pytest.mark.slow
 def test_the_three_solvers_agree_on_a_hyperprior():
     own = dubio.Source("error", ERRORS, "none", ErrorOnError(1, 1), per_measurement=True)
     exact = dubio.posterior(HYPER)

@@ -254,6 +254,7 @@ def test_a_bad_number_of_draws_is_refused(draws):
         dubio.posterior(common_shift(0.3), draws=draws)
 
 
+@pytest.mark.slow
 def test_in_a_float32_program_both_methods_work():
     def both(values):
         model = dubio.independent(values, 1.0, law(0.4), stat=0.5)

@@ -95,6 +95,7 @@ def test_a_power_law_prior_sets_its_own_bound_and_which_moments_exist():
         assert np.isnan(improper.median)
 
 
+@pytest.mark.slow
 def test_derivatives_by_the_bounds_and_the_prior(x64):
     def summaries(x):
         prior = dubio.normal_prior(x[0], x[1], lower=x[2])
@@ -106,6 +107,7 @@ def test_derivatives_by_the_bounds_and_the_prior(x64):
     np.testing.assert_allclose(jax.jit(jax.jacrev(summaries))(at), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sampled_posterior_takes_a_prior_and_knows_when_its_draws_are_too_few():
     own = dubio.Source("error", ERRORS, "none", LAW, per_measurement=True)
     model = dubio.correlated(VALUES, None, [own])

@@ -84,6 +84,7 @@ def test_a_density_over_the_grid_is_integrated(scanned):
 
 
 @pytest.mark.parametrize("prior", [dubio.prior(lower=18.0), dubio.normal_prior(9, 2)])
+@pytest.mark.slow
 def test_a_prior_moves_all_but_the_fit(scanned, prior):
     found = dubio.scan(VALUES, ERRORS, SHAPES, RATES, prior=prior)
 
@@ -116,6 +117,7 @@ def test_a_bad_grid_is_refused(axes, message):
         dubio.scan(VALUES, ERRORS, *axes)
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_draws_the_scan(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-m", "dubio", "scan", *arguments]

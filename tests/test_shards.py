@@ -121,6 +121,7 @@ def test_a_local_cluster_stays_on_loopback_and_survives_a_killed_worker(
     assert shards(tmp_path) == shards(undisturbed[1])
 
 
+@pytest.mark.slow
 def test_a_job_array_and_a_run_beside_it_count_no_toy_twice(start, undisturbed, tmp_path):
     jobs = [start("--out", tmp_path, "--shard", job) for job in ("1/3", "3/3")]
     whole = start("--out", tmp_path)
@@ -129,6 +130,7 @@ def test_a_job_array_and_a_run_beside_it_count_no_toy_twice(start, undisturbed, 
     assert shards(tmp_path) == shards(undisturbed[1])
 
 
+@pytest.mark.slow
 def test_a_scheduler_at_an_address_gives_the_same_results_without_a_folder(start, undisturbed):
     script = """if __name__ == "__main__":
         from dubio.study.cluster import local_cluster

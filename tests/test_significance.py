@@ -38,6 +38,7 @@ def test_the_muons_tension_falls_with_the_doubt_in_the_theory(epsilon, sigmas):
     assert found.sigmas == pytest.approx(sigmas[1], abs=0.005 + 3 * error)
 
 
+@pytest.mark.slow
 def test_a_prediction_with_an_error_is_one_more_measurement():
     measured = Problem(np.array([2061.0]), np.array([[41.0**2]]), np.zeros(1), 0.5)
     scan = {"error": 43, "eoe": law(list(MUON))}  # as long as the rows with the prediction's
@@ -92,6 +93,7 @@ def test_toys_give_fishers_tail_for_one_doubted_scale():
     assert found.p_value == pytest.approx(exact, abs=3 * found.p_value_error)
 
 
+@pytest.mark.slow
 def test_one_measurement_has_a_fit_but_no_goodness():
     for model in stat_and_syst([2.0], 1, 1, 0.5), PROBLEM.taken([2]).model():
         found = dubio.goodness_of_fit(model, "bartlett")

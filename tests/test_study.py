@@ -206,6 +206,7 @@ def test_a_study_of_one_parameter_of_a_line_is_exact_without_doubt(tmp_path):
         results(**settings)
 
 
+@pytest.mark.slow
 def test_power_tail_and_replay_of_a_line_without_doubt_are_gaussian(tmp_path):
     rows = "".join(f"[[measurement]]\nvalue = 0\nerror = 2\nx = {x}\n" for x in (0, 1, 2))
     (tmp_path / "line.toml").write_text("polynomial = 1\n" + rows)
@@ -223,6 +224,7 @@ def test_power_tail_and_replay_of_a_line_without_doubt_are_gaussian(tmp_path):
         assert (np.polyfit([0, 1, 2], model.values, 1)[1] / error) ** 2 == pytest.approx(q)
 
 
+@pytest.mark.slow
 def test_the_hierarchical_methods_are_the_verbs_on_each_experiment():
     names = ["hyperprior", "added_variance", "profiled_epsilon", "profiled_variance"]
     errors, law = [1.0, 1.5, 2.0, 3.0], dubio.ErrorOnError(1, 1)
@@ -238,6 +240,7 @@ def test_the_hierarchical_methods_are_the_verbs_on_each_experiment():
         assert row["coverage"] == pytest.approx(covered, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_each_experiment_has_posterior_draws_of_its_own():
     source = dubio.Source("shared", [1.0, 2.0], "full", dubio.ErrorOnError(1, 1))
     same = dubio.correlated(np.zeros((2, 2)), np.eye(2), [source])

@@ -28,6 +28,7 @@ def test_the_tuned_path_finds_what_the_thorough_fit_finds(ensemble, epsilon):
     assert np.median(np.abs(thorough - fast)) < 1e-11
 
 
+@pytest.mark.slow
 def test_many_measurements_take_the_same_path():
     many = model(np.zeros(45), np.geomspace(1, 4, 45), 1.0)
     thorough = dubio.likelihood_ratio(dubio.simulate(2, many, 0.0, 300), 0.0)

@@ -97,6 +97,7 @@ def test_results_are_jax_arrays_once_float64_is_enabled():
     assert found.dtype == np.float64
 
 
+@pytest.mark.slow
 def test_a_float32_program_gets_float32_answers_in_any_units():
     with jax.enable_x64(True):
         expected = np.asarray(summaries(VALUES, ERRORS, 0.25))
@@ -125,18 +126,6 @@ def test_float32_that_cannot_resolve_the_errors_says_so():
     found = jax.jit(lambda y: dubio.fit(model(y, KAON[1], 0.5)))(KAON[0] + 1e6)
     assert np.isnan(found.mu)
     assert found.status == dubio.Status.UNRESOLVED
-
-
-def test_new_values_and_batch_sizes_compile_nothing(caplog):
-    def run(epsilon, count):
-        data = model(*KAON, epsilon)
-        dubio.fit(dubio.simulate(count, data, epsilon, count))
-        dubio.toy_likelihood_ratios(count, data, epsilon, count)
-
-    run(0.3, 5000)
-    with jax.log_compiles():
-        run(0.8, 7777)
-    assert "Compiling" not in caplog.text
 
 
 def test_importing_changes_no_setting():
