@@ -115,6 +115,7 @@ def test_combine_loads_matplotlib_only_for_a_picture():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.slow
 def test_known_errors_are_doubted_apart_with_their_checks_and_a_scan(run):
     rows = "".join(f"{x},1,1\n" for x in (8, 9, 20, 11, 12))
     arguments = "combine", "data", "--epsilon", "0.2", "--scan-epsilon", "0,0.2"

@@ -133,6 +133,7 @@ def test_wilks_at_a_tiny_level():
     assert upper == pytest.approx(1e-9 * np.sqrt(np.pi / 2), rel=1e-9, abs=0)
 
 
+@pytest.mark.slow
 def test_an_end_that_the_toys_cannot_fix_says_so():
     found = dubio.interval(padded([0.0], 1, 2), 0.99, precision=0.2)
     assert found.converged
