@@ -1,10 +1,12 @@
 """The maximum-likelihood fit, the likelihood and its ratio, for every kind of model."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from dubio.errors import Status
 from dubio.fitting.scales import PRECISE, THOROUGH, Effort, best_solution, search
@@ -25,7 +27,7 @@ from dubio.model.system import (
     system_of,
 )
 from dubio.model.terms import Standardised, standardise
-from dubio.numerics.batching import Kernel, on_cpu, over_batch, rows_within
+from dubio.numerics.batching import Kernel, blocks_in_a_call, on_cpu, over_batch, rows_within
 from dubio.numerics.derivatives import floored
 from dubio.numerics.precision import Array
 
@@ -62,7 +64,8 @@ def fit_with(model: Model, effort: Effort) -> Fit:
         )
     block = rows_within(2**12 if on_cpu() else 2**26, model.size * min(model.size, 8))
     kernel = _raced_fit if effort.is_frugal and model.size > _MANY else _fit
-    return over_batch(kernel, model.batch_shape, (model,), block=block, blocks_per_call=16)
+    calls = blocks_in_a_call(model.size)
+    return over_batch(kernel, model.batch_shape, (model,), block=block, blocks_per_call=calls)
 
 
 @extensible
@@ -71,9 +74,9 @@ def log_likelihood(model: Model, mu: Any) -> Array:
 
     `mu` broadcasts against the batch axes. An invalid row gives NaN.
     """
-    model, mu, _ = with_mu(model, mu)
+    rows, mu, _ = with_mu(model, mu)
     if isinstance(model, Correlated):
-        return over_fits(_system_log_likelihood, system_of(model), model.batch_shape, (mu,))
+        return over_fits(_system_log_likelihood, system_of(rows), rows.batch_shape, (mu,))
     return over_points(_log_likelihood, model, mu[..., 0])
 
 
@@ -84,16 +87,26 @@ def likelihood_ratio(model: Model, mu: Any, *, parameters: Any = None) -> Array:
     With a design matrix, `parameters` are the indices that `mu` holds. The others are profiled.
     """
     best = fit(model)
-    model, mu, tested = with_mu(model, mu, parameters)
+    rows, mu, tested = with_mu(model, mu, parameters)
     if isinstance(model, Correlated):
-        system, least = data_of(model, tested)[0], with_arguments(model, q=best.deviance)[1]
-        return over_fits(_system_ratio, system, model.batch_shape, (mu, least))
-    return over_points(_ratio, model, mu[..., 0], with_arguments(model, best=best.mu)[1])
+        system, least = data_of(rows, tested)[0], with_arguments(rows, q=best.deviance)[1]
+        return over_fits(_system_ratio, system, rows.batch_shape, (mu, least))
+    return over_points(_ratio, model, mu[..., 0], with_arguments(rows, best=best.mu)[1])
 
 
 def over_points(kernel: Kernel, model: Independent, *points: Array) -> Array:
-    block = rows_within(2**13 if on_cpu() else 2**22, model.size)
-    return over_batch(kernel, model.batch_shape, (model, *points), block=block, blocks_per_call=4)
+    """The model broadcasts against the points. A single dataset is prepared once for them all."""
+    block, batch = rows_within(2**13 if on_cpu() else 2**22, model.size), np.shape(points[0])
+    if batch and not model.batch_shape:
+        own = _sharing(kernel)
+        return over_batch(own, batch, points, block=4 * block, blocks_per_call=4, shared=model)
+    rows = model if batch == model.batch_shape else model.broadcast_to(batch)
+    return over_batch(kernel, batch, (rows, *points), block=block, blocks_per_call=4)
+
+
+@functools.cache
+def _sharing(kernel: Kernel) -> Kernel:
+    return lambda *points, shared: kernel(shared, *points)
 
 
 def over_fits(

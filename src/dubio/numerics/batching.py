@@ -69,6 +69,11 @@ def rows_within(budget: int, cost: int) -> int:
     return 1 << max((budget // cost).bit_length() - 1, 0)
 
 
+def blocks_in_a_call(size: int) -> int:
+    """Short blocks share a call's overhead. Long ones do not, as a call is padded to its length."""
+    return 16 if size <= 64 else 1
+
+
 def over_batch(
     kernel: Kernel,
     batch: tuple[int, ...],

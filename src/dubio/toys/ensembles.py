@@ -20,7 +20,7 @@ from dubio.model.sources import product
 from dubio.model.status import downgrade, nan_unless_converged
 from dubio.model.system import System, centre, lane_count
 from dubio.model.terms import standardise
-from dubio.numerics.batching import Kernel, on_cpu, rows_within
+from dubio.numerics.batching import Kernel, blocks_in_a_call, on_cpu, rows_within
 from dubio.numerics.precision import Array, is_traced, namespace
 from dubio.toys.experiments import CorrelatedExperiments, IndependentExperiments
 from dubio.toys.variates import MAX_EPSILON, key_words
@@ -153,7 +153,7 @@ def over_toys(
         data,
         batch,
         arguments,
-        blocks_per_call=16 if is_quick else 1,
+        blocks_per_call=blocks_in_a_call(model.size) if is_quick else 1,
         toys=toys,
         ensemble=ensemble,
         tested=tested,
