@@ -22,6 +22,8 @@ CASES = [  # the design, its ε, and the number of experiments
     ("stat 1, one source with ρ = 0.5, N = 10", 0.5, 16_000),
     ("stat 1, one source with ρ = 0.5, N = 10", 0.7, 4000),
     ("stat 1, one source with ρ = 0.5, N = 10", 1.0, 4000),
+    ("stat 3, one source with ρ = 0.5, N = 10", 0.5, 4000),
+    ("stat 3, one source with ρ = 0.5, N = 10", 1.0, 4000),
     ("top mass, eight sources", 0.3, 8000),
     ("top mass, eight sources", 0.5, 8000),
     ("4 sources, N = 6", 0.5, 4000),

@@ -45,6 +45,9 @@ def general_designs() -> dict:
         "stat 1, one source with ρ = 0.5, N = 10": dubio.correlated(
             zeros, np.eye(10), [dubio.Source("shared", np.ones(10), 0.5, law)]
         ),
+        "stat 3, one source with ρ = 0.5, N = 10": dubio.correlated(
+            zeros, 9 * np.eye(10), [dubio.Source("shared", np.ones(10), 0.5, law)]
+        ),
         "a line, whole errors, N = 10": dubio.independent(
             zeros, errors, law, design=np.vander(np.arange(10.0), 2)
         ),
