@@ -30,18 +30,16 @@ def averages(
     as_json: AsJson = False,
 ) -> None:
     """Average each group in SOURCE, and rank where errors on errors change the answer most."""
-    from rich.console import Console
 
     from dubio.cli import cache
-    from dubio.cli.commands import print_report
+    from dubio.cli.commands import print_report, progress_console
     from dubio.report import outputs, ranking
     from dubio.report.averages import averages_csv, averages_report, averages_text
 
     if csv is not None:
         outputs.require_output(csv, [".csv"], [source])
     cache.enable()
-    console = Console(stderr=True)
-    console.quiet = not console.is_terminal
+    console = progress_console()
     with console.status("Averaging." + " Calibrating takes seconds for each." * calibrate):
         found = ranking.averages(
             source, epsilon=epsilon, doubt=doubt, cl=cl, calibrate=top * calibrate, seed=seed

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,9 @@ import jax
 import platformdirs
 from jax import export
 
+from dubio.errors import InputError
 from dubio.numerics.batching import tuned_jit
+from dubio.report.outputs import write
 
 # Tracing holds the interpreter. In turn, one job compiles while the next is traced.
 _TRACING = threading.Lock()
@@ -64,7 +65,8 @@ def stored(function: Callable[..., Any], is_brief: bool = False) -> Callable[...
         with _TRACING:
             content = export.export(jax.jit(flat))(*arrays).serialize()
         if folder:
-            _write_whole(folder / name, content)
+            with contextlib.suppress(InputError):  # a full disk only makes the next run slower
+                write(folder / name, bytes(content))
         return run(content)
 
     return call
@@ -83,9 +85,3 @@ def _fingerprint(arrays: list[Any], structure: Any) -> str:
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:32]
-
-
-def _write_whole(path: Path, content: bytearray) -> None:
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        (Path(scratch) / path.name).write_bytes(content)
-        (Path(scratch) / path.name).replace(path)

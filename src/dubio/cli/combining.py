@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console
-
 from dubio.cli import cache
-from dubio.cli.commands import print_report
+from dubio.cli.commands import print_report, progress_console
 from dubio.combining.verb import MAX_SCAN_POINTS, Settings, combination_of
 from dubio.errors import InputError
 from dubio.report.combination import combination_text
@@ -42,8 +40,7 @@ def combine(
     for option, path in paths.items():
         require_output(path, _ENDINGS[option], reading.files)
     cache.enable()
-    console = Console(stderr=True)
-    console.quiet = not console.is_terminal
+    console = progress_console()
     with console.status("Combining. A new shape of file first compiles, for a minute or so."):
         result = combination_of(reading, settings, cache.stored)
     problems = []

@@ -8,6 +8,13 @@ from rich.console import Console, RenderableType
 from dubio.report import text
 
 
+def progress_console() -> Console:
+    """Return standard error, which shows progress only in a terminal."""
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    return console
+
+
 def print_report(
     report: dict[str, Any], as_json: bool, render: Callable[[Any], RenderableType]
 ) -> None:

@@ -5,12 +5,11 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from rich.console import Console
 
 from dubio import solar
 from dubio.cli import cache
 from dubio.cli.combining import numbers_of
-from dubio.cli.commands import print_report
+from dubio.cli.commands import print_report, progress_console
 from dubio.errors import InputError, Status
 from dubio.model.checks import require_choice, require_probability
 from dubio.report import figures
@@ -63,8 +62,7 @@ def analyse(
         )
 
     cases = [*(CONVERSIONS if conversion == "both" else [conversion]), PRIOR]
-    console = Console(stderr=True)
-    console.quiet = not console.is_terminal
+    console = progress_console()
     with console.status("Sampling."), ThreadPoolExecutor(len(cases)) as pool:
         samples = dict(zip(cases, pool.map(drawn, cases), strict=True))
     for case, found in samples.items():
