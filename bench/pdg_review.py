@@ -12,6 +12,7 @@ from timing import print_header, print_row
 
 import dubio
 from dubio.bayes.posterior import summarise
+from dubio.io.grouped import read_grouped
 from dubio.report import ranking
 
 CL = 0.6827
@@ -51,11 +52,11 @@ def main() -> None:
         )
     )
     print_header("step", "seconds", "CPU seconds", "compilations")
-    loaded = timed("load", lambda: ranking.load("pdg"))
+    loaded = timed("load", lambda: read_grouped("pdg"))
     columns = timed("every average, first", lambda: ranking.ranked(loaded)).columns
     timed("every average, again", lambda: ranking.ranked(loaded))
     if "--baseline" in sys.argv:
-        usual = timed("padded batches, first", lambda: padded_posteriors(loaded.rows))
+        usual = timed("padded batches, first", lambda: padded_posteriors(loaded))
         usual = np.transpose([usual[name] for name in columns["group"]])
         names = ("cowan_value", "bayesian_value", "bayesian_lower", "bayesian_upper")
         gaps = np.abs(usual - [columns[name] for name in names]) / ((usual[3] - usual[2]) / 2)

@@ -25,7 +25,7 @@ def main() -> None:
                 values = np.random.default_rng(1).normal(100, 1, size)
                 lines = [row.format(i // 10, i, value) for i, value in enumerate(values)]
                 path.write_text("\n".join([header, *lines]))
-                ours = seconds(lambda: len(read_grouped(path).labels))
+                ours = seconds(lambda: len(read_grouped(path).values))
                 theirs = seconds(functools.partial(pd.read_csv, path, sep=delimiter))
                 print(f"{name:24} {size:8,} rows  dubio {ours:6.2f} s  pandas {theirs:6.2f} s")
 

@@ -111,7 +111,7 @@ def test_help_loads_no_numerical_library():
 
 
 def test_combine_loads_matplotlib_only_for_a_picture():
-    program = "import sys, dubio.cli.combining; sys.exit('matplotlib' in sys.modules)"
+    program = "import sys, dubio.cli.run_combine; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

@@ -6,7 +6,7 @@ import pytest
 from rich.console import Console
 
 import dubio
-from dubio.cli import cache, counts
+from dubio.cli import cache, run_poisson
 from dubio.report.counts import counts_text
 
 
@@ -18,7 +18,7 @@ def report_of(monkeypatch):
     def call(count, epsilon=0.0, cl=0.9, **typed):
         given = {"background": ("0", "0"), "efficiency": ("1", "0"), "luminosity": ("1", "0")}
         given = {name: (*pair, None) for name, pair in (given | typed).items()}
-        return counts.report_of(count, given, epsilon, cl, 0, None)
+        return run_poisson.report_of(count, given, epsilon, cl, 0, None)
 
     return call
 

@@ -3,6 +3,7 @@
 import csv
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,13 +16,13 @@ from stored_reports import shown_labels, two_parameters, two_pieces
 from typer.testing import CliRunner
 
 import dubio
-from dubio.cli import combining
+from dubio.cli import run_combine
 from dubio.cli.main import app
 from dubio.combining.result import Combination
 from dubio.combining.verb import combine
+from dubio.io.outputs import write
 from dubio.report.exports import csv_text
 from dubio.report.latex import escaped
-from dubio.report.outputs import write
 
 
 def parsed(html):
@@ -42,7 +43,7 @@ def test_the_page_is_whole_and_shows_every_text_as_typed(tmp_path):
     headings = {x.text: x.parent for x in page("h2")}
     assert {"Results", "Plots", "Tests", "Scan", "Settings"} <= headings.keys()
     assert [x.text for x in headings["Input"].tbody("th")] == shown_labels(result)
-    assert page.strong.text == "(0.2 +10 -0.8) × 10⁻¹¹"
+    assert page.strong.text == "(0.2 +10.4 -0.8) × 10⁻¹¹"
 
 
 def test_a_combination_shows_itself_as_text_and_as_a_table():
@@ -93,7 +94,9 @@ def test_latex_prints_text_as_typed(text, expected):
 def test_latex_sets_numbers_as_mathematics(tmp_path):
     two_pieces().save(tmp_path / "a.tex")
     text = (tmp_path / "a.tex").read_text("utf-8")
-    assert r"calibrated & $0.2^{+10}_{-0.8}$ & $2$ pieces: $-0.6$ to $1.2$; $8.8$ to $10.6$" in text
+    assert (
+        r"calibrated & $0.2^{+10.4}_{-0.8}$ & $2$ pieces: $-0.6$ to $1.2$; $8.8$ to $10.6$" in text
+    )
     assert r"=1+1 & $-1 \times 10^{-12}$" in text
     assert "\n{}[bold]" in text
 
@@ -113,7 +116,7 @@ def test_a_verbs_result_shows_its_rounded_value_and_its_status():
     numbers = np.array([6.6743e-11, 6.6741e-11, 6.6747e-11])
     pieces = np.array([numbers[1:], [np.nan, np.nan]])
     rows = dict(rows_of(dubio.Interval(*numbers, pieces, 0.0, np.int32(5))._repr_html_()))
-    assert rows["mu, rounded"] == "(6.67430 +0.0004 -0.00020) × 10⁻¹¹"
+    assert rows["mu, rounded"] == "(6.67430 +0.00040 -0.00020) × 10⁻¹¹"
     assert rows["pieces"] == "[[6.6741e-11, 6.6747e-11]]"
     assert rows["status"] == dubio.Status.IMPRECISE.explanation
 
@@ -149,11 +152,10 @@ def test_a_failed_write_keeps_the_earlier_file_and_a_good_one_keeps_its_link(tmp
     write(link, "earlier")
     assert (link.is_symlink(), file.stat().st_mode & 0o777) == (True, 0o600)
 
-    def fill_the_disk(path, content):
-        path.write_text("half")
+    def fill_the_disk(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(dubio.InputError, match="No space left"):
         two_pieces().save(file)
     assert (file.read_text(), sorted(tmp_path.iterdir())) == ("earlier", [file, link])
@@ -165,9 +167,11 @@ def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data.csv").write_text("value,error\n1,1\n")
     computed = []
-    monkeypatch.setattr(combining, "combination_of", lambda *x: computed.append(x) or two_pieces())
+    monkeypatch.setattr(
+        run_combine, "combination_of", lambda *x: computed.append(x) or two_pieces()
+    )
     for name in ("enable", "favour_compiling"):
-        monkeypatch.setattr(combining.cache, name, lambda: None)
+        monkeypatch.setattr(run_combine.cache, name, lambda: None)
     return lambda *options: (CliRunner().invoke(app, ["combine", "data.csv", *options]), computed)
 
 
@@ -199,7 +203,7 @@ def test_a_bad_output_is_refused_before_the_computation(command, options, messag
 
 
 def test_a_file_that_the_input_names_is_an_input_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(combining.cache, "favour_compiling", lambda: None)
+    monkeypatch.setattr(run_combine.cache, "favour_compiling", lambda: None)
     (tmp_path / "matrix.csv").write_text("1 0.5\n0.5 1\n")
     (tmp_path / "data.yaml").write_text(
         "global: {n_meas: 2, n_syst: 0}\nsyst: []\ndata:\n  stat_cov_path: matrix.csv\n"
@@ -213,7 +217,7 @@ def test_one_failed_file_loses_neither_the_text_nor_the_other_files(command):
     options = "--plot a.svg --kind correlation --scan-correlation error=0 --csv a.csv --latex a.tex"
     done, _ = command(*options.split())  # the stored result has no such scan
     assert "needs a scan" in str(done.exception)
-    assert done.stdout.startswith("(0.2 +10 -0.8)")
+    assert done.stdout.startswith("(0.2 +10.4 -0.8)")
     assert sorted(x.name for x in Path().iterdir()) == ["a.csv", "a.tex", "data.csv"]
 
 

@@ -55,7 +55,6 @@ def test_files_as_people_save_them(saved, content):
         ("label,value,error\n", "no rows"),
         (CLEAN + "C,nan,1\n", "line 4: \"value\" is 'nan'"),
         (CLEAN + "C,1e999,1\n", "line 4: \"value\" is '1e999'"),
-        (CLEAN + "Total,1.5,0.35\n", "line 4: 'Total' looks like a summary"),
         (CLEAN + "C,1\n", 'line 4: "error" is empty'),
         (CLEAN + "C,1,0\n", 'line 4: "error" is 0'),
         (CLEAN + "C,1,-0.3\n", 'line 4: "error" is -0.3'),

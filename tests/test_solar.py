@@ -13,7 +13,7 @@ from solar_reference import Reference, random_walk, terms
 
 import dubio
 from dubio import solar
-from dubio.cli.surviving import analyse
+from dubio.cli.run_solar import analyse
 from dubio.report.solar_plots import bands_figure, sensitivity_figure
 from dubio.solar import physics, series
 from dubio.solar.summary import summary_of

@@ -18,7 +18,6 @@ from dubio.io.files import File
 from dubio.io.formats import read_contents
 from dubio.io.grouped import read_grouped
 from dubio.io.measurements import read_at_epsilons, read_measurements
-from dubio.report import ranking
 from dubio.study.config import load_study
 
 SPLIT = [
@@ -430,9 +429,23 @@ def test_a_long_table_has_a_unit_for_each_group(saved):
     assert (rows.stat.tolist(), rows.syst.tolist()) == ([[0.3, 0, 0]] * 2, [[0.4, 0, 0]] * 2)
 
 
+@pytest.mark.parametrize(
+    ("content", "title"),
+    [
+        ('sep=,\n"Masses, 2026",,\nby me\nlabel,value,error\nA,1,1', "Masses, 2026"),
+        ("# a comment\nKaon  masses\n\nlabel value error\nA 1 1", "Kaon masses"),
+        (",MeV,MeV\nlabel,value,error\nA,1,1", ""),
+        (workbook([["Masses"], ["label", "value", "error"], ["A", 1, 1]]), "Masses"),
+    ],
+    ids=["csv", "spaced", "units", "xlsx"],
+)
+def test_the_line_above_the_header_is_the_title(saved, content, title):
+    assert read_measurements(saved(content)).title == title
+
+
 def test_a_long_tables_units_reach_its_averages(saved):
     path = saved("quantity,value,u,unit\nm,1,1,kg\nt,2,1,s\nm,3,1,kg")
-    assert ranking.load(path).facts["unit"].tolist() == ["kg", "s"]
+    assert read_grouped(path).facts["unit"].tolist() == ["kg", "s"]
 
 
 def test_a_long_table_may_pass_the_limit_of_one_average(saved):

@@ -10,8 +10,9 @@ import pytest
 import dubio
 from dubio import ErrorOnError, Source
 from dubio.io import files
+from dubio.io.contents import Prediction
 from dubio.io.correlations import as_matrix
-from dubio.io.measurements import Prediction, read_measurements
+from dubio.io.measurements import read_measurements
 from dubio.io.toml_file import read_toml
 from dubio.study.config import load_study
 

@@ -102,13 +102,21 @@ def test_a_bad_gvm_file_is_refused(saved, old, new, message):
 
 
 def test_a_hepdata_table_has_independent_rows_and_says_so(saved):
-    data = read_measurements(saved(HEPDATA))
+    data = read_measurements(saved(HEPDATA.replace("lumi", "uncorr")))
     assert (data.labels, data.unit) == (["0 to 1", "2 to .inf"], "FB")
     assert list(data.upper.values) == [4.97, 10]
     assert data.upper.stat == pytest.approx(STAT)
     assert (list(data.upper.errors), list(data.lower.errors)) == ([0.5, 0.8], [0.5, 0.6])
     assert data.caveats[0].endswith("left out: 1 to 2.")
-    assert data.caveats[1].endswith("independent between rows: sys; sys,lumi.")
+    assert data.caveats[1].endswith("independent between rows: sys; sys,uncorr.")
+
+
+@pytest.mark.parametrize("name", ["lumi", "Correlated"])
+def test_an_error_that_is_shared_by_its_label_does_not_average_away(saved, name):
+    data = read_measurements(saved(HEPDATA.replace("lumi", name)))
+    assert data.upper.covariance[0, 1] == pytest.approx(-0.4 * 0.8)
+    assert data.caveats[1].endswith(f"fully correlated between rows: sys,{name}.")
+    assert described(saved, 'label = "sys,lumi"\ncorrelation = "none"').upper.covariance[0, 1] == 0
 
 
 @pytest.mark.parametrize(
@@ -175,7 +183,7 @@ def test_a_covariance_is_matched_by_bins_or_numbers(saved, keys):
 def test_a_correlation_table_in_percent(saved):
     matrix(saved, {(0, 0): 100, (2, 0): -30, (2, 2): 100})
     data = described(saved, 'label = "stat"\ncorrelation_table = "matrix.yaml"\nscale = 0.01')
-    assert data.upper.covariance[0, 1] == pytest.approx(-0.3 * STAT.prod())
+    assert data.upper.covariance[0, 1] == pytest.approx(-0.3 * STAT.prod() - 0.4 * 0.8)  # and lumi
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. `NAME.py` declares a command without JAX, and `run_NAME.py` does its work."""

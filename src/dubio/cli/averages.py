@@ -4,44 +4,39 @@ from typing import Annotated
 
 import typer
 
-from dubio.cli.options import AsJson
+from dubio.cli.options import AsJson, Doubt, Epsilon, Seed
 
 
 def averages(
     source: Annotated[
         str, typer.Argument(help='A table with a column "group", or pdg for the whole Review.')
     ],
-    epsilon: Annotated[
-        float | None, typer.Option(help="The error on each error. [default: the file's, else 0.5]")
-    ] = None,
+    epsilon: Epsilon = None,
     cl: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.6827,
-    doubt: Annotated[
-        str | None,
-        typer.Option(metavar="total|syst", help="The errors to doubt. [default: syst, if given]"),
-    ] = None,
+    doubt: Doubt = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Show the N most changed.")] = 20,
     calibrate: Annotated[
         bool, typer.Option("--calibrate", help="Give those N their intervals calibrated by toys.")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The seed of the toys.")] = 0,
+    seed: Seed = 0,
     csv: Annotated[
         str | None, typer.Option(metavar="FILE", help="Save every average as CSV.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Average each group in SOURCE, and rank where errors on errors change the answer most."""
-
     from dubio.cli import cache
     from dubio.cli.commands import print_report, progress_console
-    from dubio.report import outputs, ranking
+    from dubio.io import outputs
     from dubio.report.averages import averages_csv, averages_report, averages_text
+    from dubio.report.ranking import averages as averaged
 
     if csv is not None:
         outputs.require_output(csv, [".csv"], [source])
     cache.enable()
     console = progress_console()
     with console.status("Averaging." + " Calibrating takes seconds for each." * calibrate):
-        found = ranking.averages(
+        found = averaged(
             source, epsilon=epsilon, doubt=doubt, cl=cl, calibrate=top * calibrate, seed=seed
         )
     if csv is not None:

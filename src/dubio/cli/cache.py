@@ -14,8 +14,8 @@ import platformdirs
 from jax import export
 
 from dubio.errors import InputError
+from dubio.io.outputs import write
 from dubio.numerics.batching import tuned_jit
-from dubio.report.outputs import write
 
 # Tracing holds the interpreter. In turn, one job compiles while the next is traced.
 _TRACING = threading.Lock()

@@ -4,20 +4,15 @@ from typing import Annotated
 
 import typer
 
-from dubio.cli.options import AsJson, PlotFile, Source
+from dubio.cli.options import AsJson, DataFile, Doubt, Epsilon, PlotFile, Seed
 
 
 def combine(
-    file: Source,
-    epsilon: Annotated[
-        float | None, typer.Option(help="The error on each error. [default: the file's, else 0.5]")
-    ] = None,
+    file: DataFile,
+    epsilon: Epsilon = None,
     cl: Annotated[float, typer.Option(help="The confidence level.")] = 0.6827,
-    doubt: Annotated[
-        str | None,
-        typer.Option(metavar="total|syst", help="The errors to doubt. [default: syst, if given]"),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The seed of the toys.")] = 0,
+    doubt: Doubt = None,
+    seed: Seed = 0,
     toys: Annotated[
         int | None, typer.Option(min=1, help="The most toys at one point. [default: by size]")
     ] = None,
@@ -57,11 +52,11 @@ def combine(
     as_json: AsJson = False,
 ) -> None:
     """Combine the measurements in FILE, by every method."""
-    from dubio.cli import combining
+    from dubio.cli import run_combine
 
     settings = {"epsilon": epsilon, "cl": cl, "doubt": doubt, "seed": seed, "toys": toys}
     outputs = {"plot": plot, "report": report, "csv": csv, "latex": latex}
-    combining.combine(
+    run_combine.combine(
         file,
         as_json,
         outputs,

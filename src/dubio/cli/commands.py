@@ -1,10 +1,11 @@
-"""How the commands print."""
+"""How the commands read lists of numbers, and print."""
 
 from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console, RenderableType
 
+from dubio.errors import InputError
 from dubio.report import text
 
 
@@ -24,3 +25,15 @@ def print_report(
         console = Console()
         console.width = console.width if console.is_terminal else text.WIDE
         console.print(render(report))
+
+
+def listed_numbers(option: str, text: str | None, most: int) -> list[float]:
+    try:
+        numbers = [] if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} is {text!r}; give numbers with commas, as in 0,0.2,0.5"
+        ) from None
+    if len(numbers) > most:
+        raise InputError(f"{option} has {len(numbers)} points; the limit is {most}")
+    return numbers

@@ -12,9 +12,9 @@ def densities(
     ] = "0.2,0.5,1",
 ) -> None:
     """Plot the laws of the true error for each ε: Figure 1 of Mishima and Oda."""
-    from dubio.cli.combining import numbers_of
+    from dubio.cli.commands import listed_numbers
     from dubio.plots.layout import densities_figure
     from dubio.report.figures import require_picture, save
 
     require_picture(plot)
-    save(densities_figure(numbers_of("--epsilon", epsilon, most=12)), plot)
+    save(densities_figure(listed_numbers("--epsilon", epsilon, most=12)), plot)

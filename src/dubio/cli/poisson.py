@@ -50,7 +50,7 @@ def poisson(
 ) -> None:
     """Give intervals and upper limits for a signal or cross section, from a COUNT of events."""
     from dubio.cli.commands import print_report
-    from dubio.cli.counts import report_of
+    from dubio.cli.run_poisson import report_of
     from dubio.report.counts import counts_text
     from dubio.report.counts_plots import coverage_figure
     from dubio.report.figures import require_picture, save

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from dubio.cli.options import Source
+from dubio.cli.options import DataFile
 
 _AXIS = "LOW:HIGH:COUNT"
 
 
 def scan(
-    file: Source,
+    file: DataFile,
     shapes: Annotated[
         str, typer.Option(metavar=_AXIS, help="The k, even in the logarithm; or a list, K,K,...")
     ] = "0.25:25:64",
@@ -29,7 +29,7 @@ def scan(
 ) -> None:
     """Scan the posterior of FILE over the gamma law's shape k and rate λ, on the total errors."""
     from dubio.cli.commands import print_report
-    from dubio.cli.scanning import report_of
+    from dubio.cli.run_scan import report_of
     from dubio.report.figures import require_picture
     from dubio.report.scan import save_heat_maps, scan_text
 

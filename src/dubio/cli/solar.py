@@ -38,10 +38,10 @@ def solar(
     as_json: AsJson = False,
 ) -> None:
     """Infer the survival probability p of solar neutrinos at each energy, as Prosper does."""
-    from dubio.cli import surviving
+    from dubio.cli import run_solar
 
     if copy_inputs is not None:
-        surviving.copy(copy_inputs)
+        run_solar.copy(copy_inputs)
         return
     pictures = plot, plot_sensitivity
-    surviving.analyse(inputs, conversion, epsilon, energies, cl, draws, seed, *pictures, as_json)
+    run_solar.analyse(inputs, conversion, epsilon, energies, cl, draws, seed, *pictures, as_json)

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 from rich.progress import Progress
 
 from dubio.cli import cache
-from dubio.cli.commands import print_report
+from dubio.cli.commands import print_report, progress_console
 from dubio.errors import InputError
 from dubio.model.independent import Independent, Model
 from dubio.report.figures import require_picture
@@ -46,9 +45,9 @@ def study(
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leaves a GPU to them
     settings = load_study(config)
     cache.enable()
-    console = Console(stderr=True)
+    console = progress_console()
     try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        with Progress(console=console, transient=True, disable=console.quiet) as bar:
             task = bar.add_task("Shards", total=None)
 
             def progress(done: int, total: int) -> None:

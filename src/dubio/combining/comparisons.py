@@ -1,4 +1,4 @@
-"""The further models that a combination fits: groups set apart, other correlations, a mirror."""
+"""The further models that a combination fits: groups set apart, and other correlations."""
 
 import dataclasses
 import itertools
@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.fitting.fit import likelihood_ratio
-from dubio.inference.many import DISTINCT_FIT
 from dubio.io.measurements import Measurements
 from dubio.model.checks import require_choice
 from dubio.model.correlated import MAX_CORRELATED, Correlated
@@ -18,8 +16,6 @@ from dubio.model.independent import Model, as_correlated
 from dubio.model.variations import separated, with_correlation, with_measurement
 
 MAX_COMPARED_GROUPS = 6
-_SYMMETRIC = 1e-2  # of the least error; float64 may round a value by a thousandth of that
-_AS_HIGH = 1e-6  # in q
 
 
 def correlation_scan(
@@ -44,21 +40,6 @@ def correlation_scan(
         "its own. It then resists no outlier, and differs from the headline even at ρ = 0."
     )
     return points, [note] * (sources[name].per_measurement and sources[name].is_doubted)
-
-
-def mirrored_fit(model: Model, best: float) -> float | None:
-    """Return another maximum that is as high, as two equal errors far apart give.
-
-    Only symmetric measurements have one, so others compile nothing here.
-    """
-    values, errors = np.asarray(model.values), np.asarray(model.total_errors)
-    ends, least = values.min() + values.max(), errors.min()
-    rising, falling = (np.lexsort((errors, sign * values)) for sign in (1, -1))
-    misses = values[rising] + values[falling] - ends, errors[rising] - errors[falling]
-    other = float(ends - best)
-    if np.abs(misses).max() > _SYMMETRIC * least or abs(other - best) <= DISTINCT_FIT * least:
-        return None
-    return other if likelihood_ratio(model, other) < _AS_HIGH else None
 
 
 def comparisons(

@@ -8,11 +8,11 @@ from typing import Any
 
 from rich.console import Console
 
+from dubio.io.outputs import PathName, require_output, write
 from dubio.model.independent import Model
 from dubio.report.combination import combination_sections, combination_text, results_csv
 from dubio.report.figures import PICTURES, save
 from dubio.report.markup import for_notebook
-from dubio.report.outputs import PathName, require_output, write
 from dubio.report.text import WIDE, versioned_json
 
 ENDINGS = (".html", ".htm", ".csv", ".tex", ".json", *PICTURES)

@@ -13,11 +13,11 @@ from dubio.errors import InputError
 from dubio.io.assembly import Epsilon
 from dubio.io.files import PDG_PREFIX, File, opened
 from dubio.io.measurements import Measurements, read_at_epsilons
+from dubio.io.outputs import PathName, files_behind
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Independent, Model
 from dubio.model.variations import with_epsilon
 from dubio.numerics.precision import is_traced
-from dubio.report.outputs import PathName, files_behind
 
 
 class Reading(NamedTuple):

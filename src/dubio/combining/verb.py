@@ -9,16 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from dubio.combining.comparisons import comparisons, correlation_scan, mirrored_fit
+from dubio.combining.comparisons import comparisons, correlation_scan
 from dubio.combining.result import Combination
 from dubio.combining.sources import Reading, reading_of
 from dubio.errors import InputError
 from dubio.inference import combination
+from dubio.inference.ties import tied_fit
 from dubio.io.measurements import Measurements
+from dubio.io.outputs import PathName
 from dubio.model.independent import Independent, Model
 from dubio.numerics.batching import tuned_jit
 from dubio.numerics.precision import as_floats, float64_scope
-from dubio.report.outputs import PathName
 from dubio.report.rounding import number_with_power
 from dubio.toys.ensembles import checked_count
 
@@ -132,8 +133,7 @@ def _jit(function: Callable[..., Any], is_brief: bool) -> Callable[..., Any]:
 
 
 def _tie(model: Model, best: Any) -> list[str]:
-    other = None if model.parameter_shape else mirrored_fit(model, best)
-    if other is None:
+    if model.parameter_shape or np.isnan(other := float(tied_fit(model, best))):
         return []
     shown = number_with_power(other, model.total_errors.min() / 4)
     return [f"{shown} fits as well as the best fit: the likelihood has two equal maxima."]

@@ -7,7 +7,7 @@ from jax import lax
 from jax.scipy.special import ndtri
 
 from dubio.counting.distribution import gamma_cdf, gamma_quantile, half_deviance, poisson_quantile
-from dubio.counting.inputs import checked_count, checked_level, checked_mean, together
+from dubio.counting.inputs import checked_events, checked_level, checked_mean, together
 from dubio.counting.rows import over_rows
 from dubio.counting.unified import unified_ends
 from dubio.inference.neyman import ORDERINGS, Bounds
@@ -64,7 +64,7 @@ def poisson_interval(
     """
     require_choice("ordering", ordering, ORDERINGS)
     rows = together(
-        count=checked_count("count", count),
+        count=checked_events("count", count),
         background=checked_mean("background", background),
         cl=checked_level("cl", cl),
     )

@@ -13,10 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from dubio.counting.distribution import gamma_cdf, gamma_quantile, half_deviance
-from dubio.counting.inputs import COUNT_REMEDY, LEVEL_REMEDY, is_count, is_level
+from dubio.counting.inputs import (
+    COUNT_REMEDY,
+    LEVEL_REMEDY,
+    is_count,
+    is_level,
+    some_floats,
+    together,
+)
 from dubio.errors import InputError, Status
 from dubio.inference.neyman import Bounds
-from dubio.model.checks import common_shape, require
+from dubio.model.checks import require
 from dubio.model.gamma import log_peak_density
 from dubio.numerics.batching import over_batch
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -76,7 +83,7 @@ class PoissonPosterior:
         return Bounds(self.quantile((1 - cl) / 2), self.quantile((1 + cl) / 2))
 
     def _each(self, kernel: Callable[..., Array], **named: Any) -> Array:
-        rows = _broadcast(posterior=self.shape, **named)
+        rows = together(posterior=self.shape, **{x: some_floats(x, y) for x, y in named.items()})
         return over_batch(kernel, rows[0].shape, rows, block=120, blocks_per_call=8)
 
 
@@ -94,8 +101,8 @@ def poisson_posterior(
     if q is not None and a is not None:
         raise InputError("q and a are both given; each fixes the prior, so give one")
     name, exponent = ("q", q) if q is not None else ("a", 0.5 if a is None else a)
-    given = {"count": count, "p": p, name: exponent}
-    count, p, exponent = (as_floats(*item) for item in given.items())
+    given = {x: some_floats(x, y) for x, y in {"count": count, "p": p, name: exponent}.items()}
+    count, p, exponent = given.values()
     xp = namespace(count, p, exponent)
     checks = (
         ("count", count, is_count(count), COUNT_REMEDY),
@@ -104,23 +111,15 @@ def poisson_posterior(
     )
     for check in checks:
         require(*check)
-    count, p, exponent, *valid = _broadcast(**given, **{f"valid {x[0]}": x[2] for x in checks})
+    count, p, exponent, *valid = together(**given, **{f"valid {x[0]}": x[2] for x in checks})
     with np.errstate(invalid="ignore", over="ignore"):
         shape = count + (exponent if q is None else p * (1 - exponent))
     is_proper = (shape > 0) & (shape < np.inf)
     remedy = "the posterior is improper unless it is positive; change the prior"
     require("count + a" if q is None else "count + p(1 − q)", shape, is_proper, remedy)
     status = xp.where(is_proper, Status.CONVERGED, Status.IMPROPER)
-    status = xp.where(valid[0] * valid[1] * valid[2] > 0, status, Status.INVALID_INPUT)
+    status = xp.where(valid[0] & valid[1] & valid[2], status, Status.INVALID_INPUT)
     return PoissonPosterior(xp.where(status == 0, shape, np.nan)[()], p[()], status[()])
-
-
-def _broadcast(**named: Any) -> tuple[Array, ...]:
-    arrays = {name: as_floats(name, x) for name, x in named.items()}
-    shape = common_shape(**{name: x.shape for name, x in arrays.items()})
-    if empty := [name for name, x in arrays.items() if x.size == 0]:
-        raise InputError(f"{empty[0]} is empty; give at least one number")
-    return tuple(namespace(arrays).broadcast_to(x, shape) for x in arrays.values())
 
 
 def _moment(shape: Array, order: Array) -> Array:

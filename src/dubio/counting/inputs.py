@@ -7,7 +7,7 @@ import numpy as np
 
 from dubio.errors import InputError
 from dubio.model.checks import common_shape, require
-from dubio.numerics.precision import Array, as_floats, is_traced
+from dubio.numerics.precision import Array, as_floats, is_traced, namespace
 
 MAX_COUNT = 1e9
 COUNT_REMEDY = "give a whole number of events, from 0 to 1e9"
@@ -15,13 +15,18 @@ LEVEL_REMEDY = "give a fraction between 0 and 1, such as 0.9, and at least 1e-9 
 _LEAST_TAIL = 1e-9
 
 
+def some_floats(name: str, numbers: Any) -> Array:
+    numbers = as_floats(name, numbers)
+    if numbers.size == 0:
+        raise InputError(f"{name} is empty; give at least one number")
+    return numbers
+
+
 def checked(name: str, numbers: Any, is_valid: Callable[[Array], Array], remedy: str) -> np.ndarray:
     """Return concrete floats, or refuse the first invalid one."""
     if is_traced(numbers):
         raise InputError(f"{name} is traced; call this outside jit and vmap, with the whole batch")
-    numbers = as_floats(name, numbers)
-    if numbers.size == 0:
-        raise InputError(f"{name} is empty; give at least one number")
+    numbers = some_floats(name, numbers)
     flat = numbers.ravel() if numbers.ndim else numbers
     require(name, flat, is_valid(flat), remedy)
     return numbers + 0.0  # no negative zero
@@ -31,7 +36,7 @@ def is_count(numbers: Array) -> Array:
     return (numbers >= 0) & (numbers <= MAX_COUNT) & (numbers == numbers.round())
 
 
-def checked_count(name: str, numbers: Any) -> np.ndarray:
+def checked_events(name: str, numbers: Any) -> np.ndarray:
     return checked(name, numbers, is_count, COUNT_REMEDY)
 
 
@@ -48,7 +53,7 @@ def checked_level(name: str, numbers: Any) -> np.ndarray:
     return checked(name, numbers, is_level, LEVEL_REMEDY)
 
 
-def together(**arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+def together(**arrays: Array) -> tuple[Array, ...]:
     """Return the arrays, broadcast to one shape."""
     shape = common_shape(**{name: x.shape for name, x in arrays.items()})
-    return tuple(np.broadcast_to(x, shape) for x in arrays.values())
+    return tuple(namespace(arrays).broadcast_to(x, shape) for x in arrays.values())

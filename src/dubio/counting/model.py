@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubio.counting.inputs import checked, checked_count, checked_mean, together
+from dubio.counting.inputs import checked, checked_events, checked_mean, together
 from dubio.model.checks import require_choice, require_law
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent
@@ -80,7 +80,7 @@ def experiment(
     for name, law in laws.items():
         require_choice("a key of eoe", name, NUISANCES)
         require_law("eoe", law)
-    given = {"count": checked_count("count", count)}
+    given = {"count": checked_events("count", count)}
     pairs = (background, background_error), (efficiency, efficiency_error)
     for name, pair in zip(NUISANCES, (*pairs, (luminosity, luminosity_error)), strict=True):
         given |= _measurement(name, *pair, laws.get(name) or ErrorOnError.from_epsilon(0.0))

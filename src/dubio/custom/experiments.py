@@ -103,10 +103,16 @@ class CurveExperiments:
         return truth_at(self._problem(toys, is_free), fits.log_scales[int(is_free)])
 
     def conditioned(self, truth: Array, variates: Variates) -> Array:
-        return truth
+        """Condition the variances as the model that is linear at the truth does."""
+        parameters, variances = jnp.split(truth, [self.problem.parameter_count])
+        design = self.problem.predicted(parameters)[1][:, self.order]
+        linear = dataclasses.replace(
+            self.linear, system=self.problem.system.with_rows(design=design)
+        )
+        return _truth_of(parameters, linear.conditioned(variances, variates), variances)
 
     def controls(self, toys: Toys, fits: ToyFits, truth: Array) -> Array:
-        found = self.linear.parabolas(toys.linear, fits, truth[self.problem.parameter_count :])
+        found = self.linear.controls(toys.linear, fits, truth[self.problem.parameter_count :])
         return jnp.where((toys.linear.rows.design[:, -1] != 0).any(0)[None], found, jnp.nan)
 
     def _problem(self, toys: Toys, is_free: Array | bool) -> Problem:
@@ -118,6 +124,10 @@ def truth_at(problem: Problem, points: Array) -> Array:
     """Return the truth that a fit suggests: its parameters, and D'Agostini's variances."""
     parameters, log_scales = jnp.split(points, [problem.parameter_count])
     variances = true_variances(problem.linearised(points), log_scales)
-    otherwise = jnp.exp(log_scales) * problem.system.rows.quoted  # if the design is singular
+    return _truth_of(parameters, variances, jnp.exp(log_scales) * problem.system.rows.quoted)
+
+
+def _truth_of(parameters: Array, variances: Array, otherwise: Array) -> Array:
+    """Return a truth. A singular design leaves no variances, and the others stand in."""
     is_sound = jnp.isfinite(variances).all(0, keepdims=True)
     return jnp.concatenate([parameters, jnp.where(is_sound, variances, otherwise)])

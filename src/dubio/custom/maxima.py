@@ -20,7 +20,7 @@ from dubio.model.status import downgrade
 from dubio.model.system import System, diagonal_of
 from dubio.numerics.matrices import diagonal, inner
 from dubio.numerics.precision import Array
-from dubio.sampling.charts import factors_of
+from dubio.sampling.charts import cholesky_factors
 from dubio.sampling.climbing import Step, damped_inverse, distinct, is_degenerate
 
 KEPT = 8  # distinct maxima
@@ -141,7 +141,7 @@ def _optimised(problem: Problem, optimizer: Optimizer, start: Array) -> tuple[Ar
     information = problem.at(start).information
     covariance = damped_inverse(information, 1e-10)
     widths = jnp.where(diagonal(information) > 0, jnp.sqrt(diagonal(covariance)), jnp.inf)
-    factor = factors_of(covariance)[..., 0] * problem.is_free[:, None]
+    factor = cholesky_factors(covariance)[..., 0] * problem.is_free[:, None]
     scales = lax.rsqrt(problem.scale_information[:, 0])
 
     def point_at(x: Array) -> Array:

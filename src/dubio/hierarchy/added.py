@@ -16,7 +16,7 @@ from jax.scipy.special import erfinv
 from dubio.bayes.posterior import summarise, with_levels
 from dubio.bayes.prior import Prior
 from dubio.errors import InputError, Status
-from dubio.fitting.fit import Fit, fit, floored, likelihood_ratio, log_likelihood
+from dubio.fitting.fit import Fit, fit, likelihood_ratio, log_likelihood
 from dubio.hierarchy import offsets
 from dubio.hierarchy.hyperprior import require_one_parameter
 from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval, with_axes_for
@@ -28,7 +28,7 @@ from dubio.model.independent import Model, with_arguments
 from dubio.model.status import downgrade, measurement_status, nan_unless_converged
 from dubio.model.terms import error_unit
 from dubio.numerics.batching import each_row, over_batch
-from dubio.numerics.derivatives import steep
+from dubio.numerics.derivatives import floored, steep
 from dubio.numerics.precision import Array, as_floats, evaluate, is_traced, namespace
 from dubio.toys.variates import key_words
 

@@ -16,7 +16,7 @@ from dubio.bayes.posterior import summarise, with_levels
 from dubio.bayes.prior import Prior
 from dubio.bayes.sampled import reweighted, sample_scales
 from dubio.errors import InputError, Status
-from dubio.fitting.fit import Fit, fit, fit_with, floored, likelihood_ratio, log_likelihood
+from dubio.fitting.fit import Fit, fit, fit_with, likelihood_ratio, log_likelihood
 from dubio.fitting.scales import PROFILE
 from dubio.hierarchy.members import Summary, summarise_draws, summarise_laws
 from dubio.hierarchy.profiled import MOST_TOYS, Family, profiled_interval, with_axes_for
@@ -29,6 +29,7 @@ from dubio.model.independent import Model, require_model, with_arguments
 from dubio.model.status import result_of
 from dubio.model.variations import with_law
 from dubio.numerics.batching import over_batch
+from dubio.numerics.derivatives import floored
 from dubio.numerics.precision import Array, as_floats, evaluate, namespace
 from dubio.toys.budgets import budget_of
 from dubio.toys.ensembles import simulate

@@ -1,6 +1,5 @@
 """Thousands of separate averages, of any sizes, from a handful of compiled programs."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from dubio.fitting.asymmetric import at_fitted_errors
 from dubio.fitting.averages import pdg_average
 from dubio.fitting.fit import fit
 from dubio.inference.interval import MAX_CALIBRATED_SIZE, interval
+from dubio.inference.ties import tied_fit
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Independent, independent
 from dubio.numerics.batching import core_count
@@ -25,10 +25,15 @@ MAX_GROUP_SIZE = MAX_CALIBRATED_SIZE
 _FITTED_TOGETHER = {8: 1024, 40: 128, 150: 1, MAX_GROUP_SIZE: 1}
 _AVERAGED_TOGETHER = {40: 4096, MAX_GROUP_SIZE: 256}
 _CALIBRATED_ALONE = dict.fromkeys((10, 20, 40, 80, 200, MAX_GROUP_SIZE), 1)
-_TILT = 1e-8  # of the errors; maxima that it reorders are equally high
-DISTINCT_FIT = 0.05  # of the least error
 
 Columns = dict[str, np.ndarray]  # one entry for each group
+
+
+class Averages(NamedTuple):
+    columns: Columns  # one entry for each average, the most changed first
+    epsilon: float | None  # None where the rows have their own
+    doubt: str
+    caveats: list[str]  # those that hold for all
 
 
 class Groups(NamedTuple):
@@ -156,20 +161,9 @@ def _doubted(batch: _Batch, cl: float) -> dict[str, Columns]:
         status[is_fitted] = found.status
     posterior = dict(zip(("value", "lower", "upper", "mean", "std"), numbers, strict=True))
     return {
-        "cowan": {"value": best.mu, "tied_value": _tied_fit(model, best.mu), "status": best.status},
+        "cowan": {"value": best.mu, "tied_value": tied_fit(model, best.mu), "status": best.status},
         "bayesian": posterior | {"status": status},
     }
-
-
-def _tied_fit(model: Independent, best: np.ndarray) -> np.ndarray:
-    """Return another maximum that is as high, else NaN. Two equal errors far apart give one."""
-    with np.errstate(all="ignore"):  # failed rows, and lone measurements
-        distances = np.abs(model.values - best[:, None])
-        factors = 1 - _TILT * np.nan_to_num(distances / distances.max(1, keepdims=True))
-        other = np.asarray(fit(dataclasses.replace(model, errors=model.errors * factors)).mu)
-        return np.where(
-            np.abs(other - best) > DISTINCT_FIT * model.total_errors.min(1), other, np.nan
-        )
 
 
 def _usual(batch: _Batch, cl: float) -> dict[str, Columns]:

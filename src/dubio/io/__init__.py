@@ -1,1 +1,1 @@
-"""Readers."""
+"""Readers, and the safe writing of files."""

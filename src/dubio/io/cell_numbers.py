@@ -36,6 +36,12 @@ class Numbers:
     epsilon: np.ndarray
     units: list[str]  # of each row
 
+    @property
+    @np.errstate(over="ignore")
+    def totals(self) -> np.ndarray:
+        """Each row's total error, as the mean of its two sides."""
+        return np.hypot.reduce(self.errors).mean(0)
+
 
 @np.errstate(over="ignore", invalid="ignore")  # an infinite error is refused later
 def numbers_of(table: Grid, layout: Layout, groups: Sequence[str] | None) -> Numbers:

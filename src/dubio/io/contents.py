@@ -10,6 +10,7 @@ import numpy as np
 from dubio.errors import InputError
 
 DEFAULT_EPSILON = 0.5
+DOUBTS = ("total", "syst")
 ERROR_KINDS = ("error", "stat", "syst")
 _FINEST_RELATIVE_ERROR = 1e-13  # float64 then rounds a value by a thousandth of its error
 _LONGEST_NORMALISED = 200
@@ -89,6 +90,22 @@ class Contents:
     def errors(self, kind: str) -> np.ndarray:
         """Return the upper and lower errors of one kind, of shape (2, N), with 0 where absent."""
         return np.array([row.errors.get(kind, (0.0, 0.0)) for row in self.rows]).T
+
+
+def shortened(names: Sequence[str], separator: str = ", ", most: int = 20) -> str:
+    """Return a list for a message, with a count in place of the names beyond the `most`."""
+    return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def what_is_doubted(wanted: str | None, separates_syst: bool) -> str:
+    if separates_syst:
+        return wanted or "syst"
+    if wanted == "syst":
+        raise InputError(
+            'there is no "syst" to doubt, only whole errors; split them into "stat" and "syst", '
+            "or doubt the total"
+        )
+    return "total"
 
 
 def groups_of(rows: list[Quoted]) -> dict[str, list[int]]:

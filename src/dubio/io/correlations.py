@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dubio.errors import InputError
+from dubio.io.contents import shortened
 
 _FORMS = '"none", "full", a coefficient, a matrix, or a list of [label, label, ρ]'
-_MAX_NAMES_SHOWN = 20
 _ROUNDING = 1e-6
 
 
@@ -35,8 +35,7 @@ class Names:
 
     def _named(self, place: str, name: Any) -> list[int]:
         if not isinstance(name, str) or not (name in self.labels or name in self.groups):
-            known = [*self.groups, *self.labels]
-            shown = ", ".join(known[:_MAX_NAMES_SHOWN]) + ", …" * (len(known) > _MAX_NAMES_SHOWN)
+            shown = shortened([*self.groups, *self.labels])
             raise InputError(
                 f"{place} names {name!r:.40}, which is no label or group; choose from {shown}"
             )

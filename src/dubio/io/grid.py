@@ -49,6 +49,7 @@ class Grid:
     cells: list[Sequence[str]]  # by column
     numbers: list[int]  # of the rows
     notes: list[str] = dataclasses.field(default_factory=list)
+    title: str = ""
 
     @property
     def header_place(self) -> str:
@@ -116,7 +117,15 @@ def _said_of_errors(title: list[str], names: list[str]) -> str:
     return next((x for x, _ in above if is_row_of_units and is_unit(x) and x not in others), "")
 
 
-def tabulated(
+def title_of(rows: Iterable[list[str]]) -> str:
+    """Return the first row above the header that holds more than units, or Excel's "sep=;"."""
+    for cells in ([cell for cell in row if cell] for row in rows):
+        if not all(map(is_unit, cells)) and not cells[0].lower().startswith("sep="):
+            return ", ".join(cells)
+    return ""
+
+
+def grid_of(
     prefix: str, header: Record, records: Iterable[Record], delimiter: str, limits: Limits
 ) -> Grid:
     """Return the table with this header and these rows, less those that hold nothing."""

@@ -1,16 +1,20 @@
 """Measurements from a HEPData table, alone or with a TOML file that says what is correlated."""
 
+import collections
+import dataclasses
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from dubio.errors import InputError
-from dubio.io.contents import Contents, Quoted, QuotedSource
+from dubio.io.contents import Contents, Quoted, QuotedSource, shortened
 from dubio.io.correlations import Names, as_matrix, errors_and_correlation, parse_correlation
+from dubio.io.double_counting import refuse_combined_parts, refuse_named_summaries
 from dubio.io.files import File
 from dubio.io.hepdata_table import HepdataTable, Point, hepdata_table, matrix_between
-from dubio.io.kinds import Error, by_kind, kinds_of
+from dubio.io.kinds import Error, by_kind, is_shared, kinds_of
 from dubio.io.schema import Schema, as_list, entry_name, refuse_repeats
 from dubio.io.toml_format import Description
 from dubio.io.yaml_documents import parse_yaml
@@ -19,7 +23,6 @@ from dubio.model.independent import MAX_MEASUREMENTS
 
 TOTAL = "total"
 _LARGEST_MISMATCH = 1.5  # between a covariance's errors and the table's; a wrong unit gives more
-_MAX_LISTED = 20
 _Errors = dict[str, tuple[str, Error]]  # one row's errors by label, each with its kind
 
 
@@ -45,6 +48,7 @@ class ErrorEntry(Schema):
 class HepdataFile(Description):
     hepdata: str
     column: Annotated[int, Field(ge=1)] | None = None
+    rows: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1)] | None = None
     error: Annotated[list[ErrorEntry], BeforeValidator(as_list), Field(max_length=MAX_SOURCES)] = (
         Field([])
     )
@@ -69,8 +73,13 @@ def _table(file: File, name: str, column: int | None = None) -> HepdataTable:
 
 
 def _contents(file: File, table: HepdataTable, settings: HepdataFile) -> Contents:
+    missing = [point.label for point in table.points if point.value is None]
+    table = table if settings.rows is None else _with_rows(file, table, settings.rows)
     points = [point for point in table.points if point.value is not None]
-    most = MAX_CORRELATED if settings.error else MAX_MEASUREMENTS
+    errors = [_labelled_errors(point) for point in points]
+    shared = _shared_labels(errors, settings)
+    entries = [*settings.error, *(ErrorEntry(label=x, correlation="full") for x in shared)]
+    most = MAX_CORRELATED if entries else MAX_MEASUREMENTS
     if not 1 <= len(points) <= most:
         raise InputError(f"{table.file}: {len(points)} rows with values; give 1 to {most}")
     if not settings.error and not any(point.variations for point in points):
@@ -78,12 +87,14 @@ def _contents(file: File, table: HepdataTable, settings: HepdataFile) -> Content
             f'{table.file}: no value has "errors"; if they are in a table of covariances, or this '
             'is one, name it as a "covariance_table" in a TOML file'
         )
-    errors = [_labelled_errors(point) for point in points]
+    if settings.rows is None:
+        _refuse_double_counting(table, points, errors)
+    caveats = settings.caveats + _caveats(missing, points, errors, entries, shared)
     names = Names({point.label: i for i, point in enumerate(points)}, {})
-    if settings.error and names.size < len(points):
+    if entries and names.size < len(points):
         names = Names({str(i + 1): i for i in range(len(points))}, {})
     sources, correlations, epsilon = [], {}, settings.epsilon
-    for index, entry in enumerate(settings.error):
+    for index, entry in enumerate(entries):
         place = f"{file}: {entry_name('error', index, entry.label)}"
         kind, sizes = _taken(place, entry, errors)
         correlation, sizes = _correlation(place, entry, sizes, file, table, names)
@@ -110,8 +121,49 @@ def _contents(file: File, table: HepdataTable, settings: HepdataFile) -> Content
         correlations,
         title=settings.title or table.name,
         unit=settings.unit or table.unit,
-        caveats=settings.caveats + _caveats(table, errors, settings),
+        caveats=caveats,
     )
+
+
+def _with_rows(file: File, table: HepdataTable, rows: list[int]) -> HepdataTable:
+    """Blank the other rows. They keep their places, by which a matrix is matched."""
+    for row in rows:
+        if row > len(table.points) or table.points[row - 1].value is None:
+            raise InputError(f'{file}: "rows" has {row}, but the table has no value in that row')
+    kept = set(rows)
+    points = [x if i in kept else x._replace(value=None) for i, x in enumerate(table.points, 1)]
+    return dataclasses.replace(table, points=points)
+
+
+def _refuse_double_counting(
+    table: HepdataTable, points: list[Point], errors: list[_Errors]
+) -> None:
+    def refusal(row: int, cause: str) -> InputError:
+        return InputError(
+            f"{points[row].place}: {labels[row]!r:.60} {cause}, so its data would count twice; "
+            f'choose the rows in a TOML file, with hepdata = "{Path(table.file.name).name}" and '
+            "rows = [1, 2, ...]"
+        )
+
+    labels, groups = [x.label for x in points], [""] * len(points)
+    values = np.array([x.value for x in points])
+    refuse_named_summaries(labels, groups, refusal)
+    refuse_combined_parts(labels, groups, values, _totals(errors).mean(0), refusal)
+
+
+def _shared_labels(errors: list[_Errors], settings: HepdataFile) -> list[str]:
+    """Return the systematic errors that several rows share by their label, unless described."""
+    described = {entry.label for entry in settings.error}
+    counts = collections.Counter(x for row in errors for x in row if row[x][0] == "syst")
+    found = [x for x, count in counts.items() if count > 1 and is_shared(x) and x not in described]
+    return [] if TOTAL in described else found
+
+
+@np.errstate(over="ignore")
+def _totals(errors: list[_Errors]) -> np.ndarray:
+    """Return each row's total error, of shape (2, N)."""
+    sides = ([(0.0, 0.0), *(x[:2] for _, x in row.values())] for row in errors)
+    return np.transpose([np.hypot.reduce(x) for x in sides])
 
 
 def _labelled_errors(point: Point) -> _Errors:
@@ -133,16 +185,14 @@ def _labelled_errors(point: Point) -> _Errors:
 def _taken(place: str, entry: ErrorEntry, errors: list[_Errors]) -> tuple[str, np.ndarray]:
     """Remove an error from every row, and return its kind and its sizes, of shape (2, N)."""
     if entry.label == TOTAL:
-        totals = [
-            np.hypot.reduce([(0.0, 0.0), *(x[:2] for _, x in row.values())]) for row in errors
-        ]
+        totals = _totals(errors)
         for row in errors:
             row.clear()
-        return "error", np.array(totals).T
+        return "error", totals
     kinds = {row[entry.label][0] for row in errors if entry.label in row}
     if not kinds:
-        labels = [*dict.fromkeys(label for row in errors for label in row)][:_MAX_LISTED]
-        listed = ", ".join(f'"{label:.40}"' for label in [*labels, TOTAL])
+        labels = [*dict.fromkeys(label for row in errors for label in row)]
+        listed = shortened([f'"{label:.40}"' for label in [*labels, TOTAL]])
         raise InputError(f"{place}: no error in the table has that label; choose from {listed}")
     taken = [row.pop(entry.label, ("", Error(0.0, 0.0)))[1] for row in errors]
     return kinds.pop() if len(kinds) == 1 else "syst", np.array([x[:2] for x in taken]).T
@@ -187,29 +237,34 @@ def _quoted(point: Point, errors: _Errors, epsilon: float) -> Quoted:
     return Quoted(point.place, point.label, point.value or 0.0, sums, epsilon, "")
 
 
-def _caveats(table: HepdataTable, errors: list[_Errors], settings: HepdataFile) -> list[str]:
-    def listed(names: list[str]) -> str:
-        distinct = [*dict.fromkeys(names)]
-        return "; ".join(distinct[:_MAX_LISTED]) + "; …" * (len(distinct) > _MAX_LISTED)
-
-    described = {entry.label for entry in settings.error}
+def _caveats(
+    missing: list[str],
+    points: list[Point],
+    errors: list[_Errors],
+    entries: list[ErrorEntry],
+    shared: list[str],
+) -> list[str]:
+    described = {entry.label for entry in entries}
     found = {
-        "These rows have no value, and are left out": [
-            point.label for point in table.points if point.value is None
-        ],
+        "These rows have no value, and are left out": missing,
+        "By their labels, these errors are taken as fully correlated between rows": shared,
         "HEPData does not say what is correlated. These errors are taken as independent between "
         "rows": [
             label
-            for row in errors * (len(errors) > 1)
+            for row in errors * (len(errors) > 1 and TOTAL not in described)
             for label, (kind, _) in row.items()
             if kind != "stat" and label not in described
         ],
         "These errors shift a value the same way in both variations, so the larger shift is used, "
         "on that side only": [
             x.label or "unlabelled"
-            for point in table.points
+            for point in points
             for x in point.variations
             if x.up * x.down > 0
         ],
     }
-    return [f"{text}: {listed(names)}." for text, names in found.items() if names]
+    return [
+        f"{text}: {shortened([*dict.fromkeys(names)], '; ')}."
+        for text, names in found.items()
+        if names
+    ]

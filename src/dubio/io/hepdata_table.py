@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dubio.errors import InputError
+from dubio.io.contents import shortened
 from dubio.io.files import File
 from dubio.io.kinds import Error
 from dubio.io.notation import PLAIN_NUMBER
 from dubio.io.yaml_documents import Entry, checked
 
-_MAX_LISTED = 10
 _FailFast = Field(fail_fast=True)
 Key = tuple[float | str, ...]
 
@@ -172,10 +172,8 @@ def _indices(table: HepdataTable, wanted: set[Key]) -> dict[Key, int]:
 def _chosen(file: File, columns: list[_Dependent], column: int | None) -> _Dependent:
     if len(columns) >= (column or 1) and (column or len(columns) == 1):
         return columns[(column or 1) - 1]
-    listed = "; ".join(
-        f"{number}: {', '.join([x.header.name, *(y.value for y in x.qualifiers)]):.100}"
-        for number, x in enumerate(columns[:_MAX_LISTED], 1)
-    )
+    names = (", ".join([x.header.name, *(y.value for y in x.qualifiers)]) for x in columns)
+    listed = shortened([f"{number}: {x:.100}" for number, x in enumerate(names, 1)], "; ", 10)
     raise InputError(
         f"{file}: choose one of its {len(columns)} columns ({listed}) in a TOML file, with "
         f'hepdata = "{os.path.basename(file.name)}" and column = 1'

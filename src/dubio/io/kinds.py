@@ -13,6 +13,7 @@ from dubio.io.contents import Sides
 STAT_WORDS = frozenset(("stat", "stats", "statistic", "statistical", "statistics"))
 SYST_WORDS = frozenset(("sys", "syst", "systematic", "systematics"))
 TOTAL_WORDS = frozenset(("tot", "total", "combined"))
+SHARED_WORDS = frozenset(("corr", "cor", "correl", "correlated", "common", "shared"))
 ERROR_WORDS = frozenset(
     ("error", "errors", "err", "uncertainty", "uncertainties", "uncert", "unc", "u", "sigma", "σ")
 )
@@ -48,6 +49,13 @@ def kind_of(label: str) -> str:
             return "total syst"
     is_stat = listed[0] in STAT_WORDS or (words & STAT_WORDS and words & {"data", *TOTAL_WORDS})
     return "stat" if is_stat and not words & SYST_WORDS else "syst"
+
+
+def is_shared(label: str) -> bool:
+    """Return whether a label, within one experiment, names an error that all results share."""
+    words = set(re.findall(r"[^\W_]+", label.lower()))
+    is_denied = any(re.match("un(?:cor|$)|no[nt]|anti|part", x) for x in words)
+    return bool(words & {*SHARED_WORDS, "lumi", "luminosity"}) and not is_denied
 
 
 def kinds_of(errors: Sequence[Error]) -> list[str]:

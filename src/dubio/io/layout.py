@@ -7,16 +7,14 @@ from dubio.errors import InputError
 from dubio.io.column_names import Column, may_be_the_value, names_an_error
 from dubio.io.contents import ERROR_KINDS
 from dubio.io.grid import NOT_ONE_SIGMA, Grid, is_number, repeated, unnamed
-from dubio.io.kinds import TOTAL_WORDS
+from dubio.io.kinds import SHARED_WORDS, TOTAL_WORDS
 from dubio.io.notation import has_errors, is_quantity
 
 _LAW_ROLES = ("epsilon", "dof", "repetitions")
-_SUMMARY_LABELS = {"total", "sum", "mean", "weighted mean", "average", "weighted average"}
 _NOT_STANDARD = re.compile(rf"(?i){NOT_ONE_SIGMA}|\bCI\b|(?-i:[±(] ?U\b)")
 _SYST_FIRST = re.compile(r"(?i)sys.*stat")
 _SCATTER = re.compile(r"(?i)\b(?:sd|std\W*$|stdev|(?:standard|std)\W*dev)")
 _SYMBOL = re.compile(r"(?i:σ|sigma|u)(?: ?[(\[/].*)?")
-_SHARED_WORDS = {"corr", "cor", "correl", "correlated", "common", "shared"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +63,6 @@ def layout_of(table: Grid) -> Layout:
         unused=[i for i in texts if i != label],
     )
     _refuse_shifted_cells(table, [*labels[1:], *_having(table, "counter")])
-    _refuse_summary_rows(table, label)
     return layout
 
 
@@ -109,7 +106,7 @@ def _require_error_of(table: Grid, error: Column, value: Column) -> None:
     """A name such as "width error" may belong to another quantity."""
     if not {*error.words} <= {*value.words, value.unit.lower(), "y", "value"}:
         raise _unknown(table, error)
-    if {*error.source} & _SHARED_WORDS:
+    if {*error.source} & SHARED_WORDS:
         raise InputError(
             f'{table.header_place}: "{error.name}" seems shared between rows, but those of a table '
             "are independent; make it a [[source]] in a TOML file, or rename it"
@@ -214,14 +211,4 @@ def _refuse_shifted_cells(table: Grid, counters: list[int]) -> None:
                 f'{table.place(cells.index(numbers[0]))}: "{table.columns[index].name}" is the '
                 f"bare number {numbers[0]:.60}; look for an extra {table.delimiter!r} in the row, "
                 "or else add a word to it"
-            )
-
-
-def _refuse_summary_rows(table: Grid, label: int | None) -> None:
-    cells = () if label is None else table.cells[label]
-    for cell in dict.fromkeys(cells):
-        if cell.lower().rstrip(":") in _SUMMARY_LABELS:
-            raise InputError(
-                f"{table.place(cells.index(cell))}: {cell!r} looks like a summary of the other "
-                "rows; remove it, or rename it if it is a measurement"
             )

@@ -10,17 +10,20 @@ import numpy as np
 from dubio.errors import InputError
 from dubio.fitting.asymmetric import at_fitted_errors, derived_at_fitted_errors
 from dubio.io.assembly import Epsilon, assemble
-from dubio.io.contents import DEFAULT_EPSILON as DEFAULT_EPSILON
-from dubio.io.contents import Contents, groups_of, require_usable_errors
-from dubio.io.contents import Prediction as Prediction
+from dubio.io.contents import (
+    DOUBTS,
+    Contents,
+    Prediction,
+    groups_of,
+    require_usable_errors,
+    what_is_doubted,
+)
 from dubio.io.files import Readable, name_of
 from dubio.io.formats import read_contents
 from dubio.model.checks import require_choice
 from dubio.model.gamma import ErrorOnError
 from dubio.model.independent import Model
 from dubio.model.variations import with_total_doubted
-
-DOUBTS = ("total", "syst")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +83,7 @@ def read_at_epsilons(
 
 def _measurements(source: str, contents: Contents, epsilon: Any, doubt: str | None) -> Measurements:
     try:
-        doubt = _what_is_doubted(contents, doubt)
+        doubt = what_is_doubted(doubt, contents.separates_syst)
         upper, epsilon_used = assemble(contents, 0, epsilon, doubt)
         lower = assemble(contents, 1, epsilon, doubt).model if contents.is_asymmetric else None
         by_source = None
@@ -103,17 +106,6 @@ def _measurements(source: str, contents: Contents, epsilon: Any, doubt: str | No
         predictions=[_with_epsilon(prediction, epsilon) for prediction in contents.predictions],
         by_source=by_source,
     )
-
-
-def _what_is_doubted(contents: Contents, wanted: str | None) -> str:
-    if contents.separates_syst:
-        return wanted or "syst"
-    if wanted == "syst":
-        raise InputError(
-            'there is no "syst" to doubt, only whole errors; split them into "stat" and "syst", '
-            "or doubt the total"
-        )
-    return "total"
 
 
 def _with_epsilon(prediction: Prediction, epsilon: Any) -> Prediction:

@@ -5,6 +5,7 @@ A few queries read in a moment what takes the package's own interface half a min
 
 import collections
 import contextlib
+import functools
 import importlib.util
 import math
 import re
@@ -14,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dubio.errors import InputError
-from dubio.io.contents import DEFAULT_EPSILON, Contents, Quoted, Sides
+from dubio.io.contents import DEFAULT_EPSILON, Contents, Quoted, Sides, shortened
 from dubio.io.files import PDG_PREFIX
 from dubio.io.notation import parse_quantity
 
-_MAX_NAMED = 8
+_named = functools.partial(shortened, most=8)
 _AVERAGE = "AC"  # the type of a summary value that is a weighted average
 _MANY = f"""
     SELECT pdgid FROM pdgmeasurement AS m
@@ -237,8 +238,3 @@ def _entry_caveats(rows: list[Quoted], used: list[sqlite3.Row]) -> Iterator[str]
         )
     if others := next(filter(None, (entry["other_columns"] for entry in used)), None):
         yield f"Only the column {used[0]['column_name'] or 'of values'} is read, not {others}."
-
-
-def _named(names: list[str]) -> str:
-    more = len(names) - _MAX_NAMED
-    return ", ".join(names[:_MAX_NAMED]) + f" and {more} more" * (more > 0)

@@ -1,7 +1,6 @@
 """A table whose columns have fixed names and hold plain numbers or text."""
 
 import dataclasses
-from pathlib import Path
 
 from dubio.io.cell_numbers import plain_numbers
 from dubio.io.files import MAX_FILE_BYTES, File
@@ -28,10 +27,8 @@ class Table:
         return dict(zip(columns, found, strict=True))
 
 
-def parse_table(text: str, source: str) -> Table:
-    grid = text_grid(
-        File(source, "", Path(), text.encode()), Limits(MAX_FILE_BYTES, MAX_FILE_BYTES)
-    )
+def parse_table(file: File) -> Table:
+    grid = text_grid(file, Limits(MAX_FILE_BYTES, MAX_FILE_BYTES))
     columns: dict[str, int] = {}
     for index, (column, cells) in enumerate(zip(grid.columns, grid.cells, strict=True)):
         if not column.name:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import itertools
 import re
@@ -15,10 +16,11 @@ from dubio.io.grid import (
     Grid,
     Limits,
     Record,
+    grid_of,
     header_score,
     holds_a_measurement,
     require_title,
-    tabulated,
+    title_of,
 )
 from dubio.io.notation import has_errors, is_quantity
 
@@ -53,12 +55,16 @@ def text_grid(file: File, limits: Limits) -> Grid:
     if not delimiter and first:
         names = spaced.names(heading, first[1])
     header = Record(top[max(start, 0)][0], names)
-    for number, title in top[: max(start, 0)]:
-        if not _is_comment(title):
-            require_title(prefix, Record(number, _roughly_split(title, delimiter)), header)
+    titles = [line for line in top[: max(start, 0)] if not _is_comment(line[1])]
+    for number, title in titles:
+        require_title(prefix, Record(number, _roughly_split(title, delimiter)), header)
     if delimiter:
-        return tabulated(prefix, header, _delimited(body, delimiter, prefix), delimiter, limits)
-    return tabulated(prefix, header, spaced.records(body, heading, names, prefix), " ", limits)
+        records = _delimited(body, delimiter, prefix)
+    else:
+        records = spaced.records(body, heading, names, prefix)
+    table = grid_of(prefix, header, records, delimiter or " ", limits)
+    above = (_cells(x, delimiter) if delimiter else [" ".join(x.split())] for _, x in titles)
+    return dataclasses.replace(table, title=title_of(above))
 
 
 def _lines(file: File) -> Iterator[_Line]:

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from dubio.errors import InputError
+from dubio.io.contents import shortened
 from dubio.io.files import File
 from dubio.io.grid import (
     MAX_HEADER_ROW,
@@ -16,15 +17,15 @@ from dubio.io.grid import (
     Limits,
     Record,
     Stored,
+    grid_of,
     header_score,
     holds_a_measurement,
     require_title,
-    tabulated,
+    title_of,
 )
 
 _UNPACKED_FACTOR = 4
 _MAX_SHEETS = 50
-_MAX_LISTED = 20
 _LITERAL_TEXT = re.compile(r'"[^"]*"|\\.|_.')
 
 
@@ -58,15 +59,14 @@ def workbook_grid(file: File, limits: Limits) -> Grid:
     prefix, rows = f"{file}, sheet {name!r}, row", sheets[name]
     for title in rows[:start]:
         require_title(prefix, title, rows[start])
-    table = tabulated(prefix, rows[start], rows[start + 1 :], "", limits)
+    table = grid_of(prefix, rows[start], rows[start + 1 :], "", limits)
     others = (x for x in filled if x != name)
     notes = [f"The sheet {x!r} has numbers but no header, and is not used." for x in others]
     if skipped := [
-        x.number for x in whole[name] if _is_comment(x) and holds_a_measurement(x.cells)
+        str(x.number) for x in whole[name] if _is_comment(x) and holds_a_measurement(x.cells)
     ]:
-        listed = ", ".join(map(str, skipped[:_MAX_LISTED])) + ", …" * (len(skipped) > _MAX_LISTED)
-        notes.append(f'These rows begin with "# ", and are not used: {listed}.')
-    return dataclasses.replace(table, notes=notes)
+        notes.append(f'These rows begin with "# ", and are not used: {shortened(skipped)}.')
+    return dataclasses.replace(table, notes=notes, title=title_of(x.cells for x in rows[:start]))
 
 
 def _is_comment(row: Record) -> bool:

@@ -1,1 +1,1 @@
-"""Rounding and tables."""
+"""Results as text, tables and figures."""

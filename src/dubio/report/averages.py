@@ -7,9 +7,9 @@ from typing import Any
 
 from rich.console import Group
 
+from dubio.inference.many import Averages
 from dubio.io.files import name_of
 from dubio.report.exports import csv_text
-from dubio.report.ranking import Averages
 from dubio.report.rounding import common_exponent, power_of_ten, to_precision, with_errors
 from dubio.report.text import plain, table
 

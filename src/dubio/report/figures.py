@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dubio.report.outputs import PathName, require_output, write
+from dubio.io.outputs import PathName, require_output, write
 from dubio.report.text import printable
 
 PICTURES = (".png", ".pdf", ".svg")

@@ -2,41 +2,26 @@
 
 import itertools
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dubio.errors import InputError, Status
 from dubio.inference.interval import LEVELS_REMEDY, is_calibratable
-from dubio.inference.many import MAX_GROUP_SIZE, Columns, Groups, average_all, calibrate_some
-from dubio.io.contents import Contents
-from dubio.io.files import PDG_PREFIX, suffix
+from dubio.inference.many import Averages, Columns, Groups, average_all, calibrate_some
+from dubio.io.contents import DOUBTS, what_is_doubted
 from dubio.io.grouped import GroupedRows, read_grouped
-from dubio.io.measurements import DOUBTS
-from dubio.io.pdg_database import Stored, read_review
+from dubio.io.pdg_database import Stored
 from dubio.model.checks import require, require_choice, require_probability
 from dubio.model.gamma import ErrorOnError
 from dubio.numerics.precision import as_floats
 
-REVIEW = "pdg"
 _FIELDS = (
     *("value", "lower", "upper", "tied_value", "piece_count", "monte_carlo_error", "mean", "std"),
     *("upper_error", "lower_error", "scale_factor", "status"),
 )
 # To reproduce a stored average: the mean to this part of an error; the errors and S to this part.
 _SAME_MEAN, _SAME_ERROR = 0.01, 0.002
-
-
-class Averages(NamedTuple):
-    columns: Columns  # one entry for each average, the most changed first
-    epsilon: float | None  # None where the rows have their own
-    doubt: str
-    caveats: list[str]  # those that hold for all
-
-
-class Loaded(NamedTuple):
-    rows: GroupedRows
-    facts: Columns  # what the source says of each group
 
 
 def averages(
@@ -64,63 +49,19 @@ def averages(
         raise InputError(f"calibrate is {calibrate!r}; give the number of averages to calibrate")
     if calibrate:
         require("cl", np.asarray(cl), is_calibratable(np.asarray(cl)), LEVELS_REMEDY)
-    return ranked(load(source), epsilon, doubt, cl, calibrate, seed)
-
-
-def load(source: str | PathLike[str]) -> Loaded:
-    if source in (REVIEW, PDG_PREFIX):
-        return _review()
-    if isinstance(source, str) and source.startswith(PDG_PREFIX):
-        raise InputError(f"{source} is one quantity; run dubio combine on it, or give pdg for all")
-    if suffix(source) in (".toml", ".yaml", ".yml"):
-        raise InputError(f'{source}: give a table with a column "group", or run dubio combine')
-    rows = read_grouped(source)
-    for name, members in rows.groups.items():
-        if len(members) > MAX_GROUP_SIZE:
-            raise InputError(
-                f"{source}: group {name!r} has {len(members)} rows; the limit is {MAX_GROUP_SIZE}"
-            )
-    units = [rows.units[members[0]] for members in rows.groups.values()]
-    return Loaded(rows, {"unit": _texts(units)} if any(units) else {})
-
-
-def _review() -> Loaded:
-    listings, caveats = read_review()
-    each = [x.contents for x in listings.values()]
-    joined, indices = Contents([row for x in each for row in x.rows]), itertools.count()
-    rows = GroupedRows(
-        groups={name: [next(indices) for _ in x.contents.rows] for name, x in listings.items()},
-        labels=[row.label for row in joined.rows],
-        values=np.array([row.value for row in joined.rows]),
-        error=joined.errors("error"),
-        stat=joined.errors("stat"),
-        syst=joined.errors("syst"),
-        epsilon=np.array([row.epsilon for row in joined.rows]),
-        separates_syst=joined.separates_syst,
-        caveats=caveats,
-    )
-    facts = {
-        "title": _texts([x.title for x in each]),
-        "unit": _texts([x.unit for x in each]),
-        "caveats": _texts([" ".join(x.caveats) for x in each]),
-    }
-    stored = np.array([x.stored for x in listings.values()], float).T
-    facts |= {f"stored_{name}": x for name, x in zip(Stored._fields, stored, strict=True)}
-    return Loaded(rows, facts)
+    return ranked(read_grouped(source), epsilon, doubt, cl, calibrate, seed)
 
 
 def ranked(
-    loaded: Loaded,
+    rows: GroupedRows,
     epsilon: float | None = None,
     doubt: str | None = None,
     cl: float = 0.6827,
     calibrate: int = 0,
     seed: int = 0,
 ) -> Averages:
-    if doubt == "syst" and not loaded.rows.separates_syst:
-        raise InputError('there is no "syst" to doubt, only whole errors; doubt the total')
-    doubt = doubt or ("syst" if loaded.rows.separates_syst else "total")
-    groups = _as_groups(loaded.rows, epsilon, doubt)
+    doubt = what_is_doubted(doubt, rows.separates_syst)
+    groups = _as_groups(rows, epsilon, doubt)
     methods = average_all(groups, cl)
     changes = _changes(methods)
     order = np.argsort(-np.nan_to_num(changes["change"], nan=np.inf), kind="stable")
@@ -128,17 +69,17 @@ def ranked(
         chosen = np.sort(order[:calibrate])
         for name, found in calibrate_some(groups, chosen, cl, seed).items():
             methods["cowan"].setdefault(name, np.full(len(order), np.nan))[chosen] = found
-    columns = {"group": _texts(list(loaded.rows.groups)), "size": groups.sizes, **changes}
+    columns = {"group": _texts(list(rows.groups)), "size": groups.sizes, **changes}
     for method in ("cowan", "bayesian", "pdg"):
         result = methods[method]
         result["status"] = _texts([x.name.lower() for x in Status])[result["status"]]
         columns |= {f"{method}_{name}": result[name] for name in sorted(result, key=_FIELDS.index)}
-    columns |= loaded.facts
+    columns |= rows.facts
     if "stored_value" in columns:
         columns["stored_is_reproduced"] = _is_reproduced(columns)
     shared = float(groups.epsilon[0]) if np.ptp(groups.epsilon) == 0 else None
     in_order = {name: x[order] for name, x in columns.items()}
-    return Averages(in_order, shared, doubt, loaded.rows.caveats)
+    return Averages(in_order, shared, doubt, rows.caveats)
 
 
 def _as_groups(rows: GroupedRows, epsilon: float | None, doubt: str) -> Groups:

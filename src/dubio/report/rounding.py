@@ -19,18 +19,18 @@ def common_exponent(value: float, error: float) -> int:
 def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> str:
     """Return a value with its errors, in units of 10^exponent.
 
-    Errors within 10% of each other are averaged. Each keeps two digits if it begins with 100 to
-    354, and else one. The value follows the finer error.
+    Errors within 10% of each other are averaged. An error keeps two digits if it begins with 100 to
+    354, and else one. The value and the larger error follow the smaller one, so that value plus
+    error is the interval's end to the digit shown.
 
     >>> with_errors(348.03, 29.8, 48.0)
-    '348 +50 -30'
+    '348 +48 -30'
     """
     mean = (lower + upper) / 2
     if abs(upper - lower) < 0.1 * mean or mean == 0:
         return f"{to_precision(value, mean, exponent)} ± {_text(_rounded(mean), exponent)}"
     finer = min(error for error in (lower, upper) if error > 0)
-    up, down = (_text(_rounded(error), exponent) for error in (upper, lower))
-    return f"{to_precision(value, finer, exponent)} +{up} -{down}"
+    return "{} +{} -{}".format(*(to_precision(x, finer, exponent) for x in (value, upper, lower)))
 
 
 def with_two_digits(value: float, lower: float, upper: float, exponent: int = 0) -> str:

@@ -14,8 +14,8 @@ from rich.text import Text
 WIDE = 200  # columns, where no terminal sets a width
 
 
-def as_json(report: Any) -> str:
-    """Return strict JSON, in which a number that does not exist is null."""
+def versioned_json(report: dict[str, Any]) -> str:
+    """Return strict JSON with dubio's version, in which a number that does not exist is null."""
 
     def finite(item: Any) -> Any:
         if isinstance(item, dict):
@@ -24,11 +24,8 @@ def as_json(report: Any) -> str:
             return [finite(entry) for entry in item]
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
-    return json.dumps(finite(report), indent=2, allow_nan=False)
-
-
-def versioned_json(report: dict[str, Any]) -> str:
-    return as_json(report | {"version": metadata.version("dubio")})
+    report = finite(report | {"version": metadata.version("dubio")})
+    return json.dumps(report, indent=2, allow_nan=False)
 
 
 def printable(text: str) -> str:

@@ -36,7 +36,7 @@ class Charts(NamedTuple):
         """Return charts whose weights lie between even ones and the `shares`."""
         is_used = shares > 0
         weights = (1 - _EVEN_SHARE) * shares / shares.sum() + _EVEN_SHARE * is_used / is_used.sum()
-        factors = factors_of(covariances)
+        factors = cholesky_factors(covariances)
         return cls(
             weights, centres, factors, inner(factors, invert(covariances)[0]), widths, stretches
         )
@@ -96,7 +96,7 @@ class Charts(NamedTuple):
         return jnp.where(is_scale, _SCALE_SKEW, 0.5)[:, None].astype(self.centres.dtype)
 
 
-def factors_of(covariances: Array) -> Array:
+def cholesky_factors(covariances: Array) -> Array:
     """Return the Cholesky factors of (P, P, L)."""
     columns = lax.broadcast_in_dim(jnp.eye(len(covariances)), covariances.shape, (0, 1))
     return jax.vmap(correlate, (None, 1), 1)(covariances, columns)

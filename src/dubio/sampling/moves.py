@@ -18,11 +18,11 @@ from jax.scipy.special import ndtr
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.precision import Array
 from dubio.sampling.charts import Charts
+from dubio.sampling.metropolis import DIVERGENT, acceptance, by_chain
 from dubio.sampling.targets import Target
 from dubio.toys.variates import draw
 
 WINDOW = 50  # draws between adaptations
-_DIVERGENT = 1000.0  # an error in the energy
 _ACCEPTANCE = 0.8
 _LONGEST_STEP = 1.3
 _HARDEST_KICK = 1.5
@@ -78,10 +78,9 @@ def run_chains(
             state, step, is_divergent, tick = carried
             is_jump = turn % 2 == 0
             state, error = _moved(target, charts, state, step, is_jump, *noise(tick))
-            acceptance = jnp.exp(-jnp.maximum(error, 0.0)).mean()
-            tuned = step * jnp.exp((acceptance - _ACCEPTANCE) / (2.0 + index))
+            tuned = step * jnp.exp((acceptance(error) - _ACCEPTANCE) / (2.0 + index))
             step = jnp.where(is_warming & ~is_jump, jnp.clip(tuned, 1e-3, _LONGEST_STEP), step)
-            return state, step, is_divergent | (~is_jump & (error > _DIVERGENT)), tick + 1
+            return state, step, is_divergent | (~is_jump & (error > DIVERGENT)), tick + 1
 
         def one_draw(carried: Any, _: None) -> Any:
             state, step, tick = carried
@@ -158,9 +157,7 @@ def _moved(
     error = jnp.where(is_jump, 0.0, kinetic) - new.log_ratio + state.log_ratio
     error = jnp.where(jnp.isnan(error), jnp.inf, error)
     is_taken = is_stale | (uniform[2] < jnp.exp(-error))
-    return jax.tree.map(
-        lambda new, old: jnp.where(lax.broadcast_to_rank(is_taken, new.ndim), new, old), new, state
-    ), error
+    return by_chain(is_taken, new, state), error
 
 
 def _evaluated(target: Target, charts: Charts, own: Charts, labels: Array, normal: Array) -> State:

@@ -10,7 +10,7 @@ from jax import lax
 from dubio.bayes.proposals import resample
 from dubio.numerics.matrices import diagonal, inner, times, with_diagonal_added
 from dubio.numerics.precision import Array
-from dubio.sampling.charts import Charts, factors_of
+from dubio.sampling.charts import Charts, cholesky_factors
 from dubio.sampling.climbing import Step, climb, damped_inverse, distinct, is_degenerate
 from dubio.sampling.targets import Local, Target
 
@@ -28,7 +28,7 @@ _SHELF_DISTANCES = 3.0 ** np.arange(1, 15)  # in widths
 _LEAST_SHELF = 1e-5  # of the modes' mass
 
 
-class Modes(NamedTuple):
+class Peaks(NamedTuple):
     """They are on the last axis, from the most massive."""
 
     centres: Array
@@ -72,7 +72,7 @@ def _climbed(target: Target, starts: Array, is_free: Array) -> Array:
     return climb(step_at, starts, 1e-4, 100).move
 
 
-def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array) -> Modes:
+def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array) -> Peaks:
     """Climb from the starts (P + K, J), where P is `count`.
 
     Most curves have a limit in which a parameter stops mattering. If that lies far below the peak,
@@ -80,7 +80,7 @@ def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array)
     """
     ends = _climbed(target, starts, jnp.ones((count, starts.shape[1]), bool))
     local = target(ends)
-    factors = factors_of(damped_inverse(local.information, 0.0))
+    factors = cholesky_factors(damped_inverse(local.information, 0.0))
 
     def is_near(index: Array) -> Array:
         gaps = ends - ends[:, index, None]
@@ -97,10 +97,10 @@ def find_modes(target: Target, starts: Array, count: int, skips_plateaus: Array)
     ranks = -_importance(*(jnp.where(is_kept, x, -jnp.inf) for x in (log_masses, heights)))
     lanes, exists = distinct(ranks, is_near, CHARTS)
     local = jax.tree.map(lambda x: x[..., lanes], local)
-    return Modes(ends[:, lanes], local, factors[..., lanes], exists)
+    return Peaks(ends[:, lanes], local, factors[..., lanes], exists)
 
 
-def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]:
+def probed(target: Target, modes: Peaks, is_linear: bool) -> tuple[Peaks, Array]:
     """Follow rays from the modes. Return the widths found, and whether the posterior is proper.
 
     It is not if the mass in an octave of distance stays large and does not fall, if parameters can
@@ -142,7 +142,7 @@ def probed(target: Target, modes: Modes, is_linear: bool) -> tuple[Modes, Array]
     return modes._replace(factors=modes.factors * widths[None]), ~is_endless
 
 
-def with_shelves(target: Target, modes: Modes, skips_plateaus: Array) -> Modes:
+def with_shelves(target: Target, modes: Peaks, skips_plateaus: Array) -> Peaks:
     """Put in the spare places the far stretches that hold mass without having a peak.
 
     Each coordinate in turn is held ever further from the best mode, while the others climb.
@@ -156,7 +156,9 @@ def with_shelves(target: Target, modes: Modes, skips_plateaus: Array) -> Modes:
     ends = _climbed(target, starts, jnp.asarray(~is_held))
     local = target(ends)
     stiffness = jnp.where(is_held, 4 / jnp.where(is_held, steps, 1.0) ** 2, 0.0)
-    factors = factors_of(damped_inverse(with_diagonal_added(local.information, stiffness), 0.0))
+    factors = cholesky_factors(
+        damped_inverse(with_diagonal_added(local.information, stiffness), 0.0)
+    )
 
     own = jnp.where(modes.exists, _log_masses(modes.local, modes.factors), -jnp.inf)
     log_masses = _log_masses(local, factors) - jax.nn.logsumexp(own)
@@ -169,12 +171,12 @@ def with_shelves(target: Target, modes: Modes, skips_plateaus: Array) -> Modes:
     is_shelf = (ranks >= 0) & (ranks < _SHELVES) & is_kept[lanes]
     return jax.tree.map(
         lambda new, old: jnp.where(lax.broadcast_to_rank(is_shelf, old.ndim), new[..., lanes], old),
-        Modes(ends, local, factors, is_kept),
+        Peaks(ends, local, factors, is_kept),
         modes,
     )
 
 
-def charts_for(modes: Modes, freedom: Array) -> Charts:
+def charts_for(modes: Peaks, freedom: Array) -> Charts:
     """Give each mode a chart, and the massive ones further charts that can adapt to their shape.
 
     μ's coordinates are expected to have about the tails of Student's t with this `freedom`.

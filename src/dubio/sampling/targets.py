@@ -20,7 +20,7 @@ from dubio.model.terms import Terms
 from dubio.numerics.elementary import computed_once
 from dubio.numerics.matrices import inner, times
 from dubio.numerics.precision import Array
-from dubio.sampling.charts import factors_of
+from dubio.sampling.charts import cholesky_factors
 from dubio.sampling.residuals import log_scale_prior, marginal_log_factors, solve_residuals
 
 
@@ -164,7 +164,7 @@ def collapsed(system: System, parameters: Parameters) -> Target:
         normal, log_scales = points[:count], points[count:]
         solution = solve_at(system, log_scales)
         mu = parameters.offset[:, None] + parameters.basis @ solution.beta
-        spread = jnp.tensordot(parameters.basis, factors_of(solution.beta_covariance), 1)
+        spread = jnp.tensordot(parameters.basis, cholesky_factors(solution.beta_covariance), 1)
         unit = jnp.broadcast_to(jnp.eye(count)[..., None], (count, *normal.shape))
         found = with_scales(solution, log_scales, -(normal**2).sum(0) / 2, -normal, unit, mu)
         return found._replace(spread=spread)

@@ -2,6 +2,7 @@
 
 A reflection keeps the energy and the volume, so the bounds are exact. A sampler that only sees a
 density of zero outside them rejects nearly every trajectory, and gives bands far too narrow.
+Walls need straight drifts, where `sampling.moves` turns on circles, so the leapfrog is its own.
 """
 
 import functools
@@ -16,10 +17,10 @@ from jax import lax
 
 from dubio.numerics.batching import tuned_jit
 from dubio.numerics.precision import Array, float64_scope
+from dubio.sampling.metropolis import DIVERGENT, acceptance, by_chain
 
 WINDOW = 25  # draws between adaptations
 _ACCEPTANCE = 0.75
-_DIVERGENT = 1000.0  # an error in the energy
 _DURATION = 2.0  # of a trajectory, where the posterior has a width of 1
 _FIRST_STEP, _LONGEST_STEP = 0.1, 0.5
 _MOST_STEPS = 24
@@ -75,10 +76,9 @@ def windows(
             found, errors = jax.tree.map(np.asarray, _compiled(density)(*arguments))
         point = jax.tree.map(lambda x: x[-1], found)
         if index >= warm:
-            yield found, errors > _DIVERGENT
+            yield found, errors > DIVERGENT
             continue
-        acceptance = np.exp(-np.maximum(errors, 0.0)).mean()
-        step = min(step * np.exp(2.5 * (acceptance - _ACCEPTANCE)), _LONGEST_STEP)
+        step = min(step * np.exp(2.5 * (acceptance(errors) - _ACCEPTANCE)), _LONGEST_STEP)
         if index < warm - 2:
             memory = 0.01 if index < warm // 2 else 0.5
             covariance = memory * covariance + (1 - memory) * np.cov(np.hstack(found.position))
@@ -108,11 +108,7 @@ def _window(
         new, last, is_lost = lax.fori_loop(0, count, leap, (point, first, step < 0))
         error = (last**2 - first**2).sum(0) / 2 - new.log_density + point.log_density
         error = jnp.where(is_lost | jnp.isnan(error), jnp.inf, error)
-        point = jax.tree.map(
-            lambda x, old: jnp.where(lax.broadcast_to_rank(error < allowance, x.ndim), x, old),
-            new,
-            point,
-        )
+        point = by_chain(error < allowance, new, point)
         return point, (point, error)
 
     return lax.scan(trajectory, start, noise)[1]

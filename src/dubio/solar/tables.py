@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dubio.errors import InputError
-from dubio.io.files import read_text
+from dubio.io.files import opened
 from dubio.io.table import Table, parse_table
 from dubio.solar.physics import MAX_ENERGY
 
@@ -90,10 +90,10 @@ def read_bins(path: Path) -> Columns:
 
 
 def _read(path: Path, needed: list[str], most_rows: int, has_percents: bool = False) -> Columns:
-    text = read_text(path)
-    if not any("value" in line.partition("#")[0].lower() for line in text.splitlines()):
+    file = opened(path)
+    if not any("value" in line.partition("#")[0].lower() for line in file.text.splitlines()):
         raise InputError(f"{path}: no header; put the line {','.join(needed)} above the rows")
-    table = parse_table(text, str(path))
+    table = parse_table(file)
     percents = [x for x in table.columns if has_percents and x.endswith(PERCENT)]
     expected = f"the columns are {', '.join(needed)}"
     expected += f", and systematic errors whose names end in {PERCENT}" * has_percents

@@ -16,8 +16,9 @@ from dubio.inference.interval import (
     is_calibratable,
     require_calibratable,
 )
+from dubio.io.contents import DEFAULT_EPSILON
 from dubio.io.files import is_path
-from dubio.io.measurements import DEFAULT_EPSILON, read_measurements
+from dubio.io.measurements import read_measurements
 from dubio.io.schema import Schema, as_list, load, validated
 from dubio.model.checks import require_choice
 from dubio.model.gamma import ErrorOnError

@@ -10,20 +10,19 @@ import json
 import os
 import re
 import time
-import uuid
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from dubio.errors import InputError
+from dubio.io.outputs import UNFINISHED, write_whole
 from dubio.study.plan import UNBINDING, Plan
 from dubio.study.shards import FORMAT, Record, decoded, environment
 from dubio.study.stored_model import are_alike
 
 # Parquet readers skip names that begin with an underscore or a dot.
 MANIFEST = "_manifest.json"
-_UNFINISHED = ".dubio-{}.tmp"
 _ABANDONED_SECONDS = 3600
 _SHARD = re.compile(r"shard-(\d{8}|[1-9]\d{8,})\.parquet")
 
@@ -54,8 +53,8 @@ class Folder:
             own = {name: getattr(plan.study, name) for name in UNBINDING}
             if (toys := cls(path, stored)._toys_at_least(plan)) != stored.study.toys:
                 manifest["settings"]["toys"] = toys
-                _write_whole(path / MANIFEST, json.dumps(manifest, indent=1).encode())
-        for file in path.glob(_UNFINISHED.format("*")):
+                write_whole(path / MANIFEST, json.dumps(manifest, indent=1).encode())
+        for file in path.glob(UNFINISHED.format("*")):
             with contextlib.suppress(OSError):
                 if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                     file.unlink()
@@ -77,7 +76,7 @@ class Folder:
                 raise
         manifest = {"format": FORMAT, "study": plan.identity, "seed": plan.study.seed}
         manifest |= {"environment": environment(), **plan.contents}
-        _write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode(), is_new=True)
+        write_whole(self.path / MANIFEST, json.dumps(manifest, indent=1).encode(), is_new=True)
 
     def file(self, index: int) -> Path:
         return self.path / f"shard-{index:08d}.parquet"
@@ -110,7 +109,7 @@ class Folder:
         stored = self.read(record.index)
         if stored is None or stored.toys < record.toys:
             with _reported(self.path, " The finished shards are kept, and a new run resumes."):
-                _write_whole(self.file(record.index), content)
+                write_whole(self.file(record.index), content)
 
 
 def _manifest(path: Path) -> dict[str, Any]:
@@ -163,20 +162,3 @@ def _reported(path: Path, remedy: str = "") -> Iterator[None]:
         yield
     except OSError as problem:
         raise InputError(f"{path}: {problem.strerror}.{remedy}") from None
-
-
-def _write_whole(path: Path, content: bytes, is_new: bool = False) -> None:
-    """Write atomically. A file that `is_new` gives way to one that another run has just made."""
-    scratch = path.with_name(_UNFINISHED.format(uuid.uuid4().hex))
-    try:
-        with scratch.open("xb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if is_new:
-            with contextlib.suppress(OSError):  # it exists, or this file system has no links
-                os.link(scratch, path)
-        if not (is_new and path.exists()):
-            scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)

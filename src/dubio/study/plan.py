@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dubio.io.measurements import DEFAULT_EPSILON
+from dubio.io.contents import DEFAULT_EPSILON
 from dubio.model.correlated import Correlated
 from dubio.model.independent import Independent, Model
 from dubio.model.variations import with_epsilon, with_law

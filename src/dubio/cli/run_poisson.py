@@ -8,7 +8,7 @@ import numpy as np
 from dubio.cli import cache
 from dubio.counting.belts import ends_of
 from dubio.counting.covering import coverages
-from dubio.counting.inputs import checked_count, checked_level
+from dubio.counting.inputs import checked_events, checked_level
 from dubio.counting.intervals import interval
 from dubio.counting.model import Experiment, checked_epsilon, checked_measurement, experiment
 from dubio.counting.rules import exact_coverage
@@ -29,7 +29,7 @@ def report_of(
     toys: int | None,
 ) -> Report:
     """Return the report, with coverage if there are `toys`. `typed` has values, errors and ε."""
-    observed = float(checked_count("the count", _number("the count", count)))
+    observed = float(checked_events("the count", _number("the count", count)))
     checked_level("--cl", cl)
     checked_epsilon("--epsilon", epsilon)
     inputs = {name: _measurement(name, *given, epsilon) for name, given in typed.items()}

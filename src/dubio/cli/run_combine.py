@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dubio.cli import cache
-from dubio.cli.commands import print_report, progress_console
+from dubio.cli.commands import listed_numbers, print_report, progress_console
 from dubio.combining.verb import MAX_SCAN_POINTS, Settings, combination_of
 from dubio.errors import InputError
+from dubio.io.outputs import require_output
 from dubio.report.combination import combination_text
 from dubio.report.figures import PICTURES
-from dubio.report.outputs import require_output
 
 _PLOTTED_EPSILONS = "0,0.1,0.2,0.3,0.5,0.7,1"
 _ENDINGS = {"plot": PICTURES, "report": (".html", ".htm"), "csv": (".csv",), "latex": (".tex",)}
@@ -30,7 +30,7 @@ def combine(
     if epsilons is None and "epsilon" in kinds:
         epsilons = _PLOTTED_EPSILONS
     settings = Settings(
-        scan_epsilon=numbers_of("--scan-epsilon", epsilons),
+        scan_epsilon=listed_numbers("--scan-epsilon", epsilons, MAX_SCAN_POINTS),
         scan_correlation=_correlations(correlations),
         **options,
     )
@@ -57,25 +57,13 @@ def combine(
         raise InputError("; ".join(problems))
 
 
-def numbers_of(option: str, text: str | None, most: int = MAX_SCAN_POINTS) -> list[float]:
-    try:
-        numbers = [] if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"{option} is {text!r}; give numbers with commas, as in 0,0.2,0.5"
-        ) from None
-    if len(numbers) > most:
-        raise InputError(f"{option} has {len(numbers)} points; the limit is {most}")
-    return numbers
-
-
 def _correlations(text: str | None) -> dict[str, Sequence[float]]:
     if text is None:
         return {}
     name, _, listed = text.rpartition("=")
     if not name:
         raise InputError(f"--scan-correlation is {text!r}; name the source, as in syst=0,0.5,1")
-    return {name: numbers_of("--scan-correlation", listed)}
+    return {name: listed_numbers("--scan-correlation", listed, MAX_SCAN_POINTS)}
 
 
 def _kinds(text: str | None, has_plot: bool, has_correlations: bool) -> list[str]:

@@ -1,8 +1,10 @@
 """Files that dubio writes: checked before the computation, and replaced whole or not at all."""
 
+import contextlib
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from dubio.errors import InputError
 from dubio.io.files import EXAMPLE_PREFIX, STANDARD_INPUT, examples
 
 PathName = str | os.PathLike[str]
+UNFINISHED = ".dubio-{}.tmp"  # a write in progress; Parquet readers skip a name with a dot first
 
 
 def files_behind(source: PathName) -> list[PathName]:
@@ -43,13 +46,27 @@ def require_output(path: PathName, endings: Sequence[str], inputs: Iterable[Path
 
 def write(path: PathName, content: str | bytes) -> None:
     """Write a file, text as UTF-8. If that fails, an earlier file of that name is left as it is."""
-    target = Path(os.path.realpath(path))
+    content = content.encode() if isinstance(content, str) else content
     try:
-        with tempfile.TemporaryDirectory(prefix=".dubio-", dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.write_bytes(content.encode() if isinstance(content, str) else content)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        write_whole(Path(os.path.realpath(path)), content)
     except OSError as problem:
         raise InputError(f"cannot write {path}: {problem.strerror}") from None
+
+
+def write_whole(path: Path, content: bytes, is_new: bool = False) -> None:
+    """Write atomically. A file that `is_new` gives way to one that another run has just made."""
+    scratch = path.with_name(UNFINISHED.format(uuid.uuid4().hex))
+    try:
+        with scratch.open("xb") as stream:
+            with contextlib.suppress(OSError):  # there is no earlier file, or no modes
+                shutil.copymode(path, scratch)
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if is_new:
+            with contextlib.suppress(OSError):  # it exists, or this file system has no links
+                os.link(scratch, path)
+        if not (is_new and path.exists()):
+            scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -8,8 +8,7 @@ import numpy as np
 
 from dubio import solar
 from dubio.cli import cache
-from dubio.cli.combining import numbers_of
-from dubio.cli.commands import print_report, progress_console
+from dubio.cli.commands import listed_numbers, print_report, progress_console
 from dubio.errors import InputError, Status
 from dubio.model.checks import require_choice, require_probability
 from dubio.report import figures
@@ -45,7 +44,7 @@ def analyse(
     require_probability("--cl", np.asarray(cl))
     require_tails(cl, draws)
     require_epsilon(epsilon, "--epsilon")
-    energies = numbers_of("--energies", listed, MAX_ENERGIES) or list(ENERGIES)
+    energies = listed_numbers("--energies", listed, MAX_ENERGIES) or list(ENERGIES)
     checked_energies(energies, "--energies")
     figures.require_picture(bands)
     figures.require_picture(sensitivity)

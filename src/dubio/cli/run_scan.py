@@ -9,7 +9,7 @@ import numpy as np
 from dubio.bayes.posterior import summarise
 from dubio.bayes.prior import Prior, normal_prior, prior
 from dubio.cli import cache
-from dubio.cli.combining import numbers_of
+from dubio.cli.commands import listed_numbers
 from dubio.errors import InputError, Status
 from dubio.hierarchy.grids import model_over
 from dubio.hierarchy.scan import scan
@@ -66,7 +66,11 @@ def report_of(
         "size": model.size,
         "doubt": "total",
         "cl": cl,
-        "prior": {"lower": lower, "upper": upper, "normal": numbers_of("--prior", normal) or None},
+        "prior": {
+            "lower": lower,
+            "upper": upper,
+            "normal": listed_numbers("--prior", normal, 2) or None,
+        },
     }
 
 
@@ -76,7 +80,7 @@ def _plain(name: str, numbers: Any) -> Any:
 
 
 def _axis(option: str, text: str) -> np.ndarray:
-    numbers = numbers_of(option, text.replace(":", ","), MAX_AXIS)
+    numbers = listed_numbers(option, text.replace(":", ","), MAX_AXIS)
     if not all(0 < x < math.inf for x in numbers):
         raise InputError(f"{option} is {text!r}; give positive, finite numbers")
     if ":" not in text:
@@ -89,7 +93,7 @@ def _axis(option: str, text: str) -> np.ndarray:
 def _prior(normal: str | None, lower: float, upper: float) -> Prior | None:
     if normal is None:
         return None if (lower, upper) == (-math.inf, math.inf) else prior(lower=lower, upper=upper)
-    numbers = numbers_of("--prior", normal)
+    numbers = listed_numbers("--prior", normal, MAX_AXIS)
     if len(numbers) != 2:
         raise InputError(f"--prior is {normal!r}; give its mean and width, as in 493.7,0.1")
     return normal_prior(*numbers, lower=lower, upper=upper)

@@ -1,0 +1,84 @@
+import re
+
+import pytest
+
+import dubio
+from dubio.io.grouped import read_grouped
+from dubio.io.measurements import read_measurements
+
+LEP = "ALEPH,80440,51\nDELPHI,80336,67\nL3,80270,55\nOPAL,80415,52\n"
+HADRONS = "D0,80375,23\nCDF,80433.5,9.4\nLHCb,80354,32\n"
+ATLAS = "ATLAS e,80350,28\nCMS,80360,10\nATLAS μ,80382,24\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(rows, header="label,value,error\n", name="data.csv"):
+        (tmp_path / name).write_text(header + rows, "utf-8")
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["World average", "Combined", "AVERAGE:", "Total", "PDG average", "PDG (2024)", "Our fit"],
+)
+def test_a_summary_is_refused_until_it_is_left_out_or_declared(saved, label):
+    message = f"line 5: {label!r} looks like a summary of the other rows, so its data would count"
+    with pytest.raises(dubio.InputError, match=re.escape(message)):
+        dubio.read(saved(f"{HADRONS}{label},80369,13"))
+    assert dubio.read(saved(f"{HADRONS}# {label},80369,13")).size == 3
+    assert dubio.read(saved(f"{HADRONS}{label} (independent),80369,13")).size == 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (HADRONS + "Total,241162.5,", "'Total' looks like a summary"),
+        (HADRONS + LEP + "LEP combined,80376,33", "rows 'ALEPH', 'DELPHI', 'L3'"),
+        ("LEP avg.,80376,33\n" + LEP + HADRONS, "line 2: 'LEP avg.' looks like a summary"),
+        (ATLAS + "ATLAS combined,80370,19", "rows 'ATLAS e', 'ATLAS μ', so"),
+    ],
+)
+def test_a_row_that_holds_the_data_of_others_is_refused(saved, rows, message):
+    with pytest.raises(dubio.InputError, match=re.escape(message)):
+        dubio.read(saved(rows))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        HADRONS + "ATLAS combined,80370,19\nLEP combined,80376,33",
+        LEP + "Tevatron combination,80387,16",
+        ATLAS + "ATLAS combined,80370,40",  # an earlier one, as it is less precise
+        "World average,80369,13\nThis work,80360,10",
+        "Combined 2011,1,1\nCombined 2012,2,1\nCombined 2016,1,2",
+        "Meaney,1,1\nTotal absorption,2,1\nSumner,1,2\nSumner,1.5,2",
+    ],
+)
+def test_a_combination_of_other_data_is_a_measurement(saved, rows):
+    assert dubio.read(saved(rows)).size == len(rows.splitlines())
+
+
+def test_each_of_many_averages_is_judged_alone(saved):
+    rows, header = "a,A,1,1\nb,A,1,1\nb,B,2,1\nc,Combined,1,1\n", "group,label,value,error\n"
+    assert len(read_grouped(saved(rows, header)).values) == 4
+    with pytest.raises(dubio.InputError, match="line 6: 'Mean' looks like a summary"):
+        read_grouped(saved(rows + "b,Mean,1.5,0.7", header))
+
+
+def test_the_rows_of_a_hepdata_table_can_be_chosen(saved):
+    values = ", ".join(f"{{value: {x}, errors: [{{symerror: 1}}]}}" for x in (1, 3, 2))
+    table = f"""
+independent_variables: [{{header: {{}}, values: [{{value: ee}}, {{value: mm}}, {{value: Comb.}}]}}]
+dependent_variables: [{{header: {{}}, values: [{values}]}}]"""
+    with pytest.raises(dubio.InputError, match=r"row 3: 'Comb.' looks like a summary.*rows = "):
+        dubio.read(saved(table, "", "table.yaml"))
+
+    def chosen(rows):
+        return read_measurements(saved(f"rows = {rows}", 'hepdata = "table.yaml"\n', "a.toml"))
+
+    assert (chosen([1, 2]).labels, chosen([1, 2, 3]).upper.size) == (["ee", "mm"], 3)
+    with pytest.raises(dubio.InputError, match='"rows" has 4'):
+        chosen([1, 4])
