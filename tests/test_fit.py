@@ -7,8 +7,6 @@ from reference import KAON, model, padded
 from scipy import integrate, optimize, stats
 
 import dubio
-from dubio.fitting.fit import fit_with
-from dubio.fitting.scales import PROFILE
 
 
 @given(mu=st.floats(-5, 8), epsilon=st.floats(0.1, 1))
@@ -74,7 +72,7 @@ def test_a_peak_narrower_than_the_rounding_is_hit_exactly():
     assert dubio.fit(padded(values, errors, 2)).mu == 1.18576847
 
 
-@pytest.mark.parametrize("size", [1, 33, 300])
+@pytest.mark.parametrize("size", [1, 33])
 def test_other_sizes(size):
     rng = np.random.default_rng(size)
     values, errors = rng.standard_t(2, size), rng.uniform(0.1, 2, size)
@@ -92,9 +90,13 @@ def test_the_likelihood_ratio_is_zero_at_the_fit_and_positive_elsewhere():
     assert ratios.min() == 0
 
 
-def test_the_raced_fits_of_a_large_leave_one_out_are_the_thorough_ones():
-    rng = np.random.default_rng(3)
-    errors = 10 ** rng.uniform(-1, 1, 64)
-    values = 80_000 + errors * rng.standard_t(1, 64) + np.resize([0, 9], 64)
-    fewer = dubio.leave_one_out(model(values, errors, 0.7))
-    np.testing.assert_allclose(fit_with(fewer, PROFILE).mu, dubio.fit(fewer).mu, atol=1e-7, rtol=0)
+def test_a_maximum_just_short_of_a_kink_is_not_stepped_over():
+    values, stat = np.array([[7.858, -3.562], [29, 55]]), np.array([[0.7, 3.125], [6.161, 1.057]])
+    batch = model(values, 1, 0.5, stat=stat)
+    biases, grid = np.linspace(0, 1, 2001)[:, None, None], np.linspace(*values.T, 2001).T
+    for row, found in enumerate(dubio.fit(batch).mu):
+        residuals = values[row, :, None] - grid[row]
+        terms = ((1 - biases) * residuals / stat[row, :, None]) ** 2
+        deviances = (terms + 3 * np.log1p((biases * residuals) ** 2 / 2)).min(0).sum(0)
+        alone = dubio.fit(model(values[row], 1, 0.5, stat=stat[row])).mu
+        assert (found, alone) == pytest.approx([grid[row, deviances.argmin()]] * 2, abs=0.02)

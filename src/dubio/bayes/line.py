@@ -124,14 +124,14 @@ def _quantiles(
     line: Line, pool: Quadrature, tails: Array, decay: Array, probabilities: Array
 ) -> Array:
     """Find each quantile's panel, and solve within it, or within the power-law tail."""
-    order = jnp.lexsort((pool.panels.low + pool.panels.high, pool.panels.anchor))
+    positions = jnp.arange(len(pool.positions))
+    order = jnp.full_like(positions, -1).at[pool.positions].set(positions, mode="drop")
     masses = pool.integrals[0, order]
     ends = tails[0] + jnp.cumsum(masses)
     total = ends[-1] + tails[1]
     targets = probabilities * total
-    positions = jnp.arange(len(order))[None]
     has_begun = ((ends - masses)[None] <= targets[:, None]) & (masses > 0)[None]
-    index = jnp.max(jnp.where(has_begun, positions, jnp.argmax(masses > 0)), 1)
+    index = jnp.max(jnp.where(has_begun, positions[None], jnp.argmax(masses > 0)), 1)
     panels = jax.tree.map(lambda x: x[order[index]], pool.panels)
     is_inside = (targets > tails[0]) & (targets < ends[-1])
     wanted = jnp.where(is_inside, targets - (ends - masses)[index], masses[index] / 2)

@@ -9,6 +9,7 @@ from dubio.bayes.integrated import summarise_row
 from dubio.bayes.prior import Prior, require_prior, with_closure_exposed
 from dubio.bayes.sampled import summarise_correlated
 from dubio.errors import InputError, Status
+from dubio.fitting.landmarks import sparse_if_enough
 from dubio.model.checks import require_probability
 from dubio.model.correlated import Correlated
 from dubio.model.dispatch import extensible
@@ -108,7 +109,14 @@ def summarise(
         return summarise_correlated(model, rows, key, draws, prior)
     cost = model.size * max(model.size, 8) * (1 if model.stat is None else 32)
     block = rows_within(2**12 if on_cpu() else 2**19, cost)
-    return over_batch(summarise_row, model.batch_shape, (model, rows), block=block, shared=prior)
+
+    def run(is_sparse: bool) -> Any:
+        options: Any = {"block": block, "shared": prior, "is_sparse": is_sparse}
+        return over_batch(summarise_row, model.batch_shape, (model, rows), **options)
+
+    if prior is not None:  # it may raise a peak at any measurement
+        return run(False)
+    return sparse_if_enough(run, model.size, lambda found: found[0]["status"])
 
 
 def with_levels(model: Model, probabilities: Any, prior: Prior | None) -> tuple[Any, list[Array]]:

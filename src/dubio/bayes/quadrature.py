@@ -37,15 +37,20 @@ class Quadrature(NamedTuple):
     panels: Panels  # a pool, whose unused entries are empty
     integrals: Array  # (integrals, panels)
     errors: Array
+    positions: Array  # of the panels along μ, from 0; those of the unused entries have gaps
 
 
 def integrate(integrand: Integrand, panels: Panels, checked: int = 0) -> Quadrature:
     """Return the integrals over each panel, with error bounds for the first `checked` of them."""
     offset, stretch, half = _placed(panels)
     samples = computed_once(integrand(panels.anchor[None], offset) * (stretch * half)[None])
-    rules = jnp.asarray(_RULES, half.dtype)[:, None, :, None]
-    errors = jnp.abs((samples[None, :checked] * rules[1:]).sum(2)).sum(0)
-    return Quadrature(panels, (samples * rules[0]).sum(1), errors)
+
+    def weighed(samples: Array, rule: Array) -> Array:
+        return sum(float(weight) * samples[:, node] for node, weight in enumerate(rule))
+
+    errors = sum(jnp.abs(weighed(samples[:checked], rule)) for rule in _RULES[1:])
+    positions = jnp.arange(len(panels.low), dtype=jnp.int32)
+    return Quadrature(panels, weighed(samples, _RULES[0]), errors, positions)
 
 
 def nodes_of(panels: Panels) -> tuple[Array, Array]:
@@ -79,13 +84,13 @@ def refine(
     left, right = landmarks.spans(reach)
     zeros = jnp.zeros_like(left)
     first = Panels(
-        jnp.tile(landmarks.anchors, 2),
-        jnp.tile(landmarks.widths, 2),
-        jnp.concatenate([left, zeros]),
-        jnp.concatenate([zeros, right]),
+        jnp.repeat(landmarks.anchors, 2),
+        jnp.repeat(landmarks.widths, 2),
+        jnp.stack([left, zeros], 1).ravel(),
+        jnp.stack([zeros, right], 1).ravel(),
     )
     count, checked = len(first.low), len(tolerances)
-    splits, spare = max(6, count // 16), 128 + count
+    splits, spare = 8 * (1 + count // 128), 128 + count
 
     def badness(pool: Quadrature) -> Array:
         sizes = jnp.abs(pool.integrals[:checked])
@@ -101,6 +106,10 @@ def refine(
         pairs = (anchor, anchor), (width, width), (low, middle), (middle, high)
         halves = integrate(fixed, Panels(*map(jnp.concatenate, pairs)), checked)
         places = jnp.concatenate([worst, free + jnp.arange(len(worst), dtype=worst.dtype)])
+        is_later = pool.positions[None] > pool.positions[worst, None]
+        pool = pool._replace(positions=pool.positions + is_later.sum(0, jnp.int32))
+        own = pool.positions[worst]
+        halves = halves._replace(positions=jnp.concatenate([own, own + 1]))
         pool = jax.tree.map(lambda old, new: old.at[..., places].set(new), pool, halves)
         return pool, badness(pool), free + len(worst)
 
@@ -108,6 +117,7 @@ def refine(
         return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, spare)])
 
     pool = jax.tree.map(spacious, integrate(fixed, first, checked))
+    pool = pool._replace(positions=jnp.arange(count + spare, dtype=jnp.int32))
     pool, excess, _ = lax.while_loop(
         lambda state: (state[1].max() > 1) & (state[2] + splits <= count + spare),
         split,

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dubio.errors import Status
+from dubio.fitting.minima import MANY, global_minimum
 from dubio.fitting.scales import PRECISE, THOROUGH, Effort, best_solution, search
-from dubio.fitting.search import local_minima, lowest, polish, race
+from dubio.fitting.search import polish
 from dubio.model.correlated import Correlated
 from dubio.model.datasets import data_of
 from dubio.model.dispatch import extensible
@@ -27,11 +28,9 @@ from dubio.model.system import (
     system_of,
 )
 from dubio.model.terms import Standardised, standardise
-from dubio.numerics.batching import Kernel, blocks_in_a_call, on_cpu, over_batch, rows_within
+from dubio.numerics.batching import Kernel, each_row, on_cpu, over_batch, rows_within
 from dubio.numerics.derivatives import floored
 from dubio.numerics.precision import Array
-
-_MANY = 60  # measurements, above which a descent from every start is costly
 
 
 @jax.tree_util.register_dataclass
@@ -55,17 +54,18 @@ def fit(model: Model) -> Fit:
 
 
 def fit_with(model: Model, effort: Effort) -> Fit:
-    """Do as `fit`, with this effort for a batch of correlated or of large models."""
+    """Do as `fit`, with this effort for a batch of correlated models."""
     (model,) = with_arguments(model)
     if isinstance(model, Correlated):
         found = over_fits(_fit_system, system_of(model), model.batch_shape, effort=effort)
         return (
             found if model.parameter_shape else dataclasses.replace(found, mu=found.mu[..., 0][()])
         )
-    block = rows_within(2**12 if on_cpu() else 2**26, model.size * min(model.size, 8))
-    kernel = _raced_fit if effort.is_frugal and model.size > _MANY else _fit
-    calls = blocks_in_a_call(model.size)
-    return over_batch(kernel, model.batch_shape, (model,), block=block, blocks_per_call=calls)
+    if model.size > MANY:
+        block = rows_within(2**11 if on_cpu() else 2**20, model.size)
+        return over_batch(_fit_each, model.batch_shape, (model,), block=block)
+    block = 3 * rows_within(2**10 if on_cpu() else 2**21, model.size)
+    return over_batch(_fit, model.batch_shape, (model,), block=block, blocks_per_call=8)
 
 
 @extensible
@@ -117,10 +117,9 @@ def over_fits(
     return over_systems(kernel, system, batch, arguments, block=3 * lanes, **options)
 
 
-def best_fit(standard: Standardised, minima: Array) -> Fit:
-    """Return the best of `local_minima`, in the standard units."""
+def best_fit(standard: Standardised, start: Array) -> Fit:
+    """Return the fit, in the standard units, from a start at the global minimum."""
     terms = standard.terms
-    start = lowest(minima, deviance(jax.lax.stop_gradient(terms), minima))
     mu, is_settled = polish(terms, start, final_step=True)
     status = downgrade(standard.status, jnp.isfinite(mu), Status.NOT_FINITE)
     return Fit(mu, deviance(terms, mu), downgrade(status, is_settled, Status.STEP_LIMIT))
@@ -134,17 +133,11 @@ def fit_system(system: System, status: Array, effort: Effort = PRECISE) -> tuple
 
 def _fit(model: Independent) -> Fit:
     standard = standardise(model)
-    best = best_fit(standard, local_minima(standard.terms))
+    best = best_fit(standard, global_minimum(standard.terms))
     return result_of(Fit, best.status, best.mu * standard.unit, best.deviance)
 
 
-def _raced_fit(model: Independent) -> Fit:
-    """Search as the toys do, about the median."""
-    standard = standardise(model)
-    terms = standard.terms
-    median = jnp.nanmedian(jnp.where(terms.precision > 0, terms.values, jnp.nan), 0, keepdims=True)
-    best = best_fit(standard, median + race(terms._replace(values=terms.values - median))[None])
-    return result_of(Fit, best.status, best.mu * standard.unit, best.deviance)
+_fit_each = each_row(_fit)
 
 
 def _log_likelihood(model: Independent, mu: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The search for the global minimum of the deviance, which may have one minimum per measurement."""
+"""Descents of the deviance along μ, and the toys' short path to its global minimum."""
 
 from typing import Any
 
@@ -41,12 +41,18 @@ def descent_step(terms: Terms, mu: Array, tolerance: float = 0.0) -> Array:
     return reweighting / jnp.maximum(damping, 1e-12)
 
 
-def descend(terms: Terms, starts: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return the minimum below each start, and whether it settled to `tolerance` of its width."""
+def descend(
+    terms: Terms, starts: Array, tolerance: float, limits: tuple[Array, Array] | None = None
+) -> tuple[Array, Array]:
+    """Return the minimum below each start, and whether it settled to `tolerance` of its width.
+
+    A descent ends early where it meets one of its `limits`.
+    """
 
     def advance(state: Any) -> Any:
         mu, _, count = state
-        return mu + descent_step(terms, mu, tolerance), mu, count + 1
+        moved = mu + descent_step(terms, mu, tolerance)
+        return moved if limits is None else jnp.clip(moved, *limits), mu, count + 1
 
     mu, previous, _ = lax.while_loop(
         lambda state: (jnp.abs(state[0] - state[1]) > 0).any() & (state[2] < MAX_STEPS),
@@ -69,22 +75,9 @@ def lowest(candidates: Array, deviances: Array) -> Array:
     return fold(keep, nothing, (candidates, computed_once(deviances)))[0]
 
 
-def local_minima(terms: Terms) -> Array:
-    """Return where descents end, from every measurement and between every two neighbours.
+def midpoints(values: Array) -> Array:
+    """Return the point halfway from each value to the next above. The largest stays put."""
 
-    With known errors, the deviance has a kink wherever a bias jumps, and one starts just past each.
-    """
-    terms = lax.stop_gradient(terms)
-    starts = [terms.values, _midpoints(terms.values)]
-    if terms.crossover is not None:
-        jump = jnp.sqrt(
-            jnp.where((terms.crossover > 0) & (terms.crossover < jnp.inf), terms.crossover, 0.0)
-        )
-        starts += [terms.values - 0.98 * jump, terms.values + 1.02 * jump]
-    return descend(terms, jnp.concatenate(starts), _tolerance(terms.values, 1 / 3))[0]
-
-
-def _midpoints(values: Array) -> Array:
     def nearer(above: Array, value: Array) -> Array:
         return jnp.where((value[None] > values) & (value[None] < above), value[None], above)
 
@@ -100,10 +93,8 @@ def race(terms: Terms) -> Array:
     """
     terms = lax.stop_gradient(terms)
     starts = terms.values if len(terms.values) <= _RUNNERS else _heat_winners(terms)
-    if (
-        terms.known is not None and len(starts) <= _FEW
-    ):  # known errors can hold a minimum between two
-        starts = jnp.concatenate([starts, _midpoints(starts)])
+    if terms.known is not None and len(starts) <= _FEW:
+        starts = jnp.concatenate([starts, midpoints(starts)])  # a minimum may lie between two
 
     def rounded(values: Array) -> Array:
         return jnp.clip(values, -_RACE_RANGE, _RACE_RANGE).astype(jnp.float32)
@@ -135,7 +126,7 @@ def polish(terms: Terms, start: Array, *, final_step: bool = False) -> tuple[Arr
     The deviance there is right to its rounding. A final step does the same for the position.
     """
     fixed = lax.stop_gradient(terms)
-    mu, is_settled = descend(fixed, start, _tolerance(start, 1 / 2 if final_step else 2 / 5))
+    mu, is_settled = descend(fixed, start, tolerance_for(start, 1 / 2 if final_step else 2 / 5))
     if final_step:
         mu = mu + descent_step(fixed, mu)
     return implicit_root(_score, mu, terms), is_settled
@@ -145,6 +136,6 @@ def _score(mu: Array, terms: Terms) -> Array:
     return derivatives(terms, mu).score
 
 
-def _tolerance(like: Array, power: float) -> float:
+def tolerance_for(like: Array, power: float) -> float:
     """Newton's method squares the error, so the last step may be far longer than the rounding."""
     return float(jnp.finfo(like.dtype).eps) ** power

@@ -14,6 +14,8 @@ from dubio.numerics.roots import bisect, solve
 
 AnyProfile = Profile | CorrelatedProfile
 
+_PEAK_BITS = 20
+
 
 def reach_to(profile: AnyProfile, landmarks: Landmarks, level: Array) -> Array:
     """Return a distance beyond each outer anchor where q is above `level`, or out of reach."""
@@ -36,7 +38,10 @@ def turning_points(profile: AnyProfile, landmarks: Landmarks, reach: Array) -> A
 
     Every minimum is an anchor, so two neighbouring anchors have one maximum between them at most.
     """
-    anchors, bits = landmarks.anchors, 64 if isinstance(profile, Profile) else 20
+    (anchors, widths), bits = landmarks, _PEAK_BITS
+    if isinstance(profile, Profile):  # a step is cheap, so count from the widths, not the gaps
+        gaps = jnp.diff(anchors) / jnp.minimum(widths[:-1], widths[1:])
+        bits += jnp.log2(gaps.max(initial=1.0))
     peaks = bisect(lambda mu: profile.score(mu) < 0, anchors[:-1], anchors[1:], bits)
     after = jnp.concatenate([peaks, anchors[-1:] + reach[1]])
     return jnp.concatenate([anchors[:1] - reach[0], jnp.stack([anchors, after], 1).ravel()])

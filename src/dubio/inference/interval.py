@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from dubio.errors import InputError, Status
+from dubio.fitting.landmarks import sparse_if_enough, sparse_survey
 from dubio.inference.calibration import PILOT_TAIL, calibrate
 from dubio.inference.crossings import AnyProfile, crossings, reach_to, turning_points
 from dubio.inference.dataset import CORRELATED_MODES, Dataset, analyse
@@ -20,6 +21,7 @@ from dubio.model.dispatch import extensible
 from dubio.model.independent import Independent, Model, checked_parameters, with_arguments
 from dubio.model.status import HasStatus, downgrade, result_of
 from dubio.model.system import System
+from dubio.model.terms import standardise
 from dubio.numerics.batching import Kernel, on_cpu, rows_within
 from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.precision import Array, as_floats, namespace
@@ -100,7 +102,14 @@ def analytic_interval(model: Model, cl: Any, is_corrected: Any, parameters: Any 
     """Return Bartlett's interval in the rows where `is_corrected`, and Wilks's in the others."""
     model, *arguments = with_arguments(model, cl=cl, is_corrected=is_corrected)
     block = rows_within(2**13 if on_cpu() else 2**22, model.size * max(model.size, 8))
-    return _each_parameter(_analytic, model, parameters, arguments, block=block)
+
+    def run(is_sparse: bool) -> Interval:
+        options = {"block": block, "is_sparse": is_sparse}
+        return _each_parameter(_analytic, model, parameters, arguments, **options)
+
+    if not isinstance(model, Independent):
+        return run(False)
+    return sparse_if_enough(run, model.size, lambda found: found.status)
 
 
 def calibrated_interval(
@@ -197,15 +206,19 @@ def ready_for_toys(
     return dataset._replace(status=status), cl, precision
 
 
-def _analytic(data: Data, cl: Array, is_corrected: Array) -> Interval:
+def _analytic(data: Data, cl: Array, is_corrected: Array, is_sparse: bool) -> Interval:
     dataset = analyse(data)
     threshold, status = analytic_threshold(dataset, cl, is_corrected)
     status = dataset.with_every_mode(status, lambda _: threshold)
-    problem, landmarks = (dataset.profile, threshold), dataset.landmarks
+    problem, landmarks, pieces = (dataset.profile, threshold), dataset.landmarks, _piece_count(data)
+    if is_sparse and isinstance(data, Independent):
+        _, landmarks, left_out = sparse_survey(standardise(data))
+        status = downgrade(status, left_out > threshold, Status.TOO_MANY_MAXIMA)
     profile, level = lax.stop_gradient(problem)
     points = turning_points(profile, landmarks, reach_to(profile, landmarks, level))
-    ends, count = crossings(lambda mu: profile.at(mu) / level - 1, points, _piece_count(data))
-    ends = implicit_root(_surplus, ends, problem)
+    most = min(pieces, len(landmarks.anchors))
+    ends, count = crossings(lambda mu: profile.at(mu) / level - 1, points, most)
+    ends = jnp.pad(implicit_root(_surplus, ends, problem), (0, 2 * (pieces - most)), "edge")
     return _assembled(dataset, ends, count, jnp.zeros_like(cl), status)
 
 

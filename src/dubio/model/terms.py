@@ -42,7 +42,9 @@ class Standardised(NamedTuple):
     @property
     def terms(self) -> Terms:
         model = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), self.model)
-        return make_terms(model)
+        terms = make_terms(model)
+        # Loops that each transposed a batch for themselves would not be vectorised.
+        return computed_once(terms) if self.status.size > 1 else terms
 
 
 def standardise(model: Independent) -> Standardised:

@@ -207,7 +207,9 @@ def _padded(rows: Any, start: int, size: int) -> Any:
     def take(x: Array) -> Array:
         x = x[start : start + size]
         xp = namespace(x)
-        return x if len(x) == size else xp.concatenate([x, xp.repeat(x[-1:], size - len(x), 0)])
+        if len(x) < size:
+            return xp.concatenate([x, xp.repeat(x[-1:], size - len(x), 0)])
+        return np.ascontiguousarray(x) if xp is np else x  # JAX copies a broadcast one slowly
 
     return jax.tree.map(take, rows)
 

@@ -52,7 +52,7 @@ def solve(function: Callable[[Array], Array], below: Array, above: Array, start:
 
 
 def bisect(
-    is_inside: Callable[[Array], Array], inside: Array, outside: Array, bits: int = 64
+    is_inside: Callable[[Array], Array], inside: Array, outside: Array, bits: Array = 64
 ) -> Array:
     """Return the boundary between two points, elementwise, to these bits of their distance."""
 
@@ -62,5 +62,7 @@ def bisect(
         halves = jnp.stack([middle, ends[1]]), jnp.stack([ends[0], middle])
         return jnp.where(is_inside(middle)[None], *halves), count + 1
 
-    steps = jnp.where((inside != outside).any(), min(bits, jnp.finfo(inside.dtype).nmant), 0)
+    steps = jnp.where(
+        (inside != outside).any(), jnp.minimum(bits, jnp.finfo(inside.dtype).nmant), 0
+    )
     return lax.while_loop(lambda x: x[1] < steps, halve, (jnp.stack([inside, outside]), 0))[0][0]
