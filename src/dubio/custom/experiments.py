@@ -100,7 +100,7 @@ class CurveExperiments:
 
     def estimate(self, toys: Toys, fits: ToyFits, is_free: bool) -> Array:
         assert fits.log_scales is not None
-        return truth_at(self._problem(toys, is_free), fits.log_scales[int(is_free)])
+        return truth_at(self._problem(toys, is_free), fits.log_scales[int(is_free)], of_toy=True)
 
     def conditioned(self, truth: Array, variates: Variates) -> Array:
         """Condition the variances as the model that is linear at the truth does."""
@@ -120,10 +120,10 @@ class CurveExperiments:
         return Problem(system, self.problem.curve, self.is_untested | is_free)
 
 
-def truth_at(problem: Problem, points: Array) -> Array:
+def truth_at(problem: Problem, points: Array, of_toy: bool = False) -> Array:
     """Return the truth that a fit suggests: its parameters, and D'Agostini's variances."""
     parameters, log_scales = jnp.split(points, [problem.parameter_count])
-    variances = true_variances(problem.linearised(points), log_scales)
+    variances = true_variances(problem.linearised(points), log_scales, of_toy=of_toy)
     return _truth_of(parameters, variances, jnp.exp(log_scales) * problem.system.rows.quoted)
 
 

@@ -17,8 +17,13 @@ from dubio.fitting.landmarks import Landmarks
 from dubio.fitting.scales import ROUGH
 from dubio.inference.calibration import Calibration, calibrate
 from dubio.inference.dataset import Dataset
-from dubio.inference.interval import Interval, is_calibratable, not_differentiable
-from dubio.inference.thresholds import correlated_bartlett, wilks_threshold
+from dubio.inference.interval import (
+    Interval,
+    analytic_threshold,
+    is_calibratable,
+    not_differentiable,
+)
+from dubio.inference.thresholds import correlated_bartlett
 from dubio.model.solution import solve_at
 from dubio.model.status import downgrade, result_of
 from dubio.model.system import System, diagonal_of
@@ -42,40 +47,63 @@ def _last(index: Array, count: int) -> Array:
     return (jnp.arange(count) + index + 1) % count
 
 
-def analytic_threshold(
-    system: System, curve: Curve, maxima: Maxima, index: Array, cl: Array, is_corrected: Array
-) -> Threshold:
-    """Bartlett's factor is that of the model that is linear at the fit."""
-    problem, best = problem_of(system, curve)[0], maxima.points[:, :1]
-    linear = problem.linearised(best)
-    linear = linear.with_rows(design=linear.rows.design[:, _last(index, problem.parameter_count)])
-    factor = correlated_bartlett(solve_at(linear, best[problem.parameter_count :]), 1)[0]
-    is_level = (cl > 0) & (cl < 1)
-    level = wilks_threshold(jnp.where(is_level, cl, 0.5)) * jnp.where(is_corrected, factor, 1.0)
-    status = downgrade(maxima.status, is_level, Status.INVALID_INPUT)
-    return Threshold(jnp.arange(2, dtype=cl.dtype), level.repeat(2), 0 * cl, is_level, status)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _CurveDataset:
-    """What `calibrate` reads of a dataset."""
-
-    profile: Table
-    landmarks: Landmarks
-    modes: Maxima
-    experiments: CurveExperiments
-    held: Problem
-    best: Array
-    freedom: Array
-    epsilon_squared: Array
-
-    ceiling = Dataset.ceiling
+class _CurveDataset(Dataset):
+    """Its profile is a table, and it is in the user's own units."""
 
     def truth_at(self, point: Array) -> Array:
-        table = self.profile
+        table: Any = self.profile
+        experiments: Any = self.experiments
         distances = jnp.abs(table.nodes - point)
         nearest = jnp.argmin(jnp.where(table.ratios < WALL, distances, jnp.inf))
-        return truth_at(self.held, table.points[:, nearest, None])
+        held = holding(experiments.problem, experiments.order[-1])
+        return truth_at(held, table.points[:, nearest, None])
+
+
+def _dataset(system: System, curve: Curve, maxima: Maxima, index: Array, table: Table) -> Dataset:
+    """Bartlett's corrections are those of the model that is linear at the fit."""
+    problem, best = problem_of(system, curve)[0], maxima.points[:, :1]
+    rows, count = problem.system.rows, problem.parameter_count
+    order, linear = _last(index, count), problem.linearised(best)
+    linear = linear.with_rows(design=linear.rows.design[:, order])
+    factor, excess = correlated_bartlett(solve_at(linear, best[count:]), 1)
+    freedom = jnp.maximum(rows.mask.sum() - count, 0)
+    own: dict[str, Any] = {  # each has what `calibrate` reads of a linear model's
+        "profile": table,
+        "modes": maxima,
+        "experiments": CurveExperiments(problem, order, 1, ROUGH, *_rivals(problem, maxima)),
+    }
+    return _CurveDataset(
+        **own,
+        landmarks=Landmarks(*jax.lax.sort(maxima.along(index))),
+        spare_mode=None,
+        best=best[index],
+        least=maxima.deviance,
+        bartlett_factor=factor[0],
+        freedom=freedom,
+        expected_least=freedom + excess[0],
+        offset=jnp.zeros(1),
+        basis=jnp.eye(1),
+        epsilon_squared=rows.doubt / 2,
+        ranks=rows.rank,
+        status=maxima.status,
+    )
+
+
+def constant_threshold(
+    system: System,
+    curve: Curve,
+    maxima: Maxima,
+    index: Array,
+    table: Table,
+    cl: Array,
+    is_corrected: Array,
+) -> Threshold:
+    level, status = analytic_threshold(
+        _dataset(system, curve, maxima, index, table), cl, is_corrected
+    )
+    return Threshold(
+        jnp.arange(2, dtype=cl.dtype), level.repeat(2), 0 * cl, jnp.array(True), status
+    )
 
 
 @jax.default_matmul_precision("highest")
@@ -92,28 +120,18 @@ def calibrated_threshold(
     budget: Budget,
 ) -> Threshold:
     system, curve, maxima, cl = not_differentiable((system, curve, maxima, cl))
-    problem = problem_of(system, curve)[0]
-    rows, count = problem.system.rows, problem.parameter_count
+    dataset = _dataset(system, curve, maxima, index, table)
     are_valid = is_calibratable(cl) & (precision >= 0.001) & (precision <= 0.2)
-    status = drawable(downgrade(maxima.status, are_valid, Status.INVALID_INPUT), rows.doubt / 2)
-    dataset: Any = _CurveDataset(
-        table,
-        Landmarks(*jax.lax.sort(maxima.along(index))),
-        maxima,
-        CurveExperiments(problem, _last(index, count), 1, ROUGH, *_rivals(problem, maxima)),
-        holding(problem, index),
-        maxima.points[index, :1],
-        jnp.maximum(rows.mask.sum() - count, 0),
-        rows.doubt / 2,
-    )
+    status = downgrade(dataset.status, are_valid, Status.INVALID_INPUT)
+    status = drawable(status, dataset.epsilon_squared)
 
     # A curve's q levels off far from the fit, and toys there would be many, slow and of no use.
     limit = dataset.ceiling(cl) / 2
-    walled = table._replace(ratios=jnp.where(table.ratios < limit, table.ratios, WALL))
+    walled: Any = table._replace(ratios=jnp.where(table.ratios < limit, table.ratios, WALL))
 
     @jax.jit
     def calibrated() -> Calibration:
-        near = dataclasses.replace(dataset, profile=walled)
+        near = dataset._replace(profile=walled)
         return calibrate(near, cl, words, precision, levels, budget)
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(calibrated))

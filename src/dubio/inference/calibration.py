@@ -7,6 +7,7 @@ and until every end of the interval is as precise as was asked.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -17,7 +18,6 @@ from dubio.inference.laws import toy_threshold
 from dubio.numerics.precision import Array
 from dubio.toys.budgets import Budget
 
-_STEEPEST = 1.0  # a bound on the slope of the threshold's logarithm, in the landmarks' coordinate
 _SIGMAS = 3.5  # how many standard errors decide that a knot is in or out
 
 PILOT_TAIL = 40  # the fewest toys expected in the smaller tail
@@ -99,17 +99,9 @@ def calibrate(
         half_range = (state.high[knot] - state.low[knot]) / 2
         error = jnp.hypot(share * half_range / _SIGMAS, (1 - share) * error)
         middle = share * (state.low[knot] + half_range) + (1 - share) * middle
-        # Knots that have had no toys inherit bounds, which widen with the distance.
-        slack = jnp.exp(jnp.minimum(_STEEPEST * jnp.abs(coordinates - coordinates[knot]), 30.0))
         low, high = middle - _SIGMAS * error, middle + _SIGMAS * error
-        is_new, is_this = state.toys == 0, jnp.arange(len(knots)) == knot
-        lows = jnp.where(is_new, jnp.maximum(state.low, low / slack), state.low)
-        highs = jnp.where(is_new, jnp.minimum(state.high, high * slack), state.high)
-        state = _Knots(
-            jnp.where(is_this, low, jnp.minimum(lows, highs)),
-            jnp.where(is_this, high, jnp.maximum(lows, highs)),
-            jnp.where(is_this, toys, state.toys),
-        )
+        state = jax.tree.map(lambda old, new: old.at[knot].set(new), state, _Knots(low, high, toys))
+        state = _inherited(state, dataset.steepest * coordinates, ceiling)
         return state, review(state)
 
     def is_unfinished(loop: Any) -> Array:
@@ -127,21 +119,36 @@ def calibrate(
     return Calibration(knots, thresholds, points, ratios, error, error <= target)
 
 
+def _inherited(state: _Knots, coordinates: Array, ceiling: Array) -> _Knots:
+    """Give knots without toys the bounds of both their neighbours, widened by the distance."""
+    has_toys = state.toys > 0
+    before, after = _neighbours(has_toys)
+    sides = jnp.where(has_toys[before], before, after), jnp.where(has_toys[after], after, before)
+    low, high, places = (x[jnp.stack(sides)] for x in (state.low, state.high, coordinates))
+    slack = jnp.exp(jnp.minimum(jnp.abs(places - coordinates[None]).min(0), 30.0))
+    high = jnp.minimum(high.max(0) * slack, ceiling)
+    low = jnp.clip(low.min(0) / slack, 0.0, high)
+    return _Knots(
+        jnp.where(has_toys, state.low, low), jnp.where(has_toys, state.high, high), state.toys
+    )
+
+
+def _neighbours(is_marked: Array) -> tuple[Array, Array]:
+    """Return the index of the nearest marked entry on each side, or else of the last one there."""
+    index = jnp.arange(len(is_marked))
+    before = lax.cummax(jnp.where(is_marked, index, 0))
+    return before, lax.cummin(jnp.where(is_marked, index, index[-1]), reverse=True)
+
+
 def _possible_jumps(points: Array, surplus: Array, is_close: Array) -> Array:
     """Return, where a whole piece or gap may or may not exist, the distance to a sure point inside.
 
     That is so for close points whose nearest decided neighbours are both in, or both out.
     """
-
-    def neighbours(is_marked: Array) -> tuple[Array, Array]:
-        index = jnp.arange(len(points))
-        before = lax.cummax(jnp.where(is_marked, index, 0))
-        return before, lax.cummin(jnp.where(is_marked, index, len(points) - 1), reverse=True)
-
     is_in = (surplus <= 0) & ~is_close
-    before, after = neighbours(~is_close)
+    before, after = _neighbours(~is_close)
     distances = [
-        jnp.where(is_in[i], jnp.abs(points[i] - points), jnp.inf) for i in neighbours(is_in)
+        jnp.where(is_in[i], jnp.abs(points[i] - points), jnp.inf) for i in _neighbours(is_in)
     ]
     return jnp.where(is_close & (is_in[before] == is_in[after]), jnp.minimum(*distances), 0.0)
 

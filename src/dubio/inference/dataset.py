@@ -25,7 +25,7 @@ from dubio.toys.experiments import (
     Experiments,
     IndependentExperiments,
 )
-from dubio.toys.truths import true_variances
+from dubio.toys.truths import true_errors, true_variances
 
 CORRELATED_MODES = 8
 
@@ -46,6 +46,7 @@ class Dataset(NamedTuple):
     offset: Array  # (m,)
     basis: Array  # (m, m)
     epsilon_squared: Array
+    ranks: Array  # of the same scales
     status: Array
 
     def in_user_units(self, last: Array) -> Array:
@@ -63,12 +64,24 @@ class Dataset(NamedTuple):
         """Return a bound on the threshold.
 
         q(μ_true) is below the deviance there, whose law is free of whole errors. The bound grows
-        with N though q does not, so it is cut short where far points are costly.
+        with N though q does not, so it is cut short where far points are costly. A source of high
+        rank does raise q: its fitted scale shrinks until the errors ignore it.
         """
         count = self.freedom + 1
         count = count if isinstance(self.profile, Profile) else jnp.minimum(count, 8)
-        spread = 1 + 2 * self.epsilon_squared.max(initial=0.0)
-        return 4 * spread * (count * jnp.log(2.0) + 2 * (len(self.best) - 1) - jnp.log1p(-cl))
+        doubts = 2 * self.epsilon_squared
+        spread = jnp.maximum(4 * (1 + doubts), 1.5 * (1 + doubts * self.ranks)).max(initial=4.0)
+        return spread * (count * jnp.log(2.0) + 2 * (len(self.best) - 1) - jnp.log1p(-cl))
+
+    @property
+    def steepest(self) -> Array | float:
+        """A bound on the slope of the threshold's logarithm, in the landmarks' coordinate.
+
+        Beside a known error, the estimate of a true one leaps once it explains the residuals.
+        """
+        if self.experiments.is_exact:
+            return 1.0
+        return 1 + 4 * jnp.sqrt(self.epsilon_squared.max(initial=0.0))
 
     def truth_at(self, point: Array | None) -> Array:
         """Return the true errors as estimated with the tested parameters at `point`, or free."""
@@ -76,9 +89,8 @@ class Dataset(NamedTuple):
         if isinstance(profile, Profile):
             assert isinstance(experiments, IndependentExperiments)
             terms = jax.tree.map(lambda x: x[:, None], profile.terms)
-            return experiments.true_errors(
-                terms, self.best if point is None else point, point is None
-            )
+            mu = self.best if point is None else point
+            return experiments.where_doubted(true_errors(terms, mu, point is None))
         if point is None:
             return true_variances(profile.system, profile.hint, is_free=True)
         found = profile.held(point[:, None])
@@ -108,6 +120,7 @@ def _independent(model: Independent) -> Dataset:
         jnp.zeros(1),
         standard.unit[None, None],
         standard.model.eoe.epsilon_squared,
+        jnp.ones(1),
         best.status,
     )
 
@@ -137,5 +150,6 @@ def _correlated(system: System, tested: int) -> Dataset:
         centred.offset[-tested:, 0],
         centred.basis[-tested:, -tested:, 0],
         rows.doubt / 2,
+        rows.rank,
         status[0],
     )

@@ -26,7 +26,7 @@ from dubio.toys.bootstrap import bootstrap
 from dubio.toys.ensembles import as_models, draw_block, in_user_units, over_toys, simulate
 from dubio.toys.experiments import CorrelatedExperiments, IndependentExperiments
 from dubio.toys.importance import tilted_block
-from dubio.toys.truths import true_variances
+from dubio.toys.truths import true_errors, true_variances
 from dubio.toys.variates import key_words
 
 _OVERFLOWING = 1e30  # ten such squared pulls are beyond float64
@@ -185,5 +185,5 @@ def _inner_ratios(data: Data, words: Array, inner: int) -> Array:
         standard = standardise(data)
         experiments = IndependentExperiments(standard.model)
         terms = jax.tree.map(lambda x: x[:, None], standard.terms)
-        truth = experiments.true_errors(terms, jnp.zeros(1), is_free=False)
+        truth = experiments.where_doubted(true_errors(terms, jnp.zeros(1)))
     return bootstrap(experiments, truth, words, jnp.arange(inner, dtype=jnp.uint32), 2).statistics

@@ -14,7 +14,7 @@ from jax import lax
 from dubio.fitting.scales import Effort, search, stationary
 from dubio.fitting.search import polish, race
 from dubio.model.independent import Independent
-from dubio.model.likelihood import bias, derivatives, product_deviance, updated_scale, weight
+from dubio.model.likelihood import derivatives, product_deviance
 from dubio.model.solution import solve_at
 from dubio.model.system import System, covariance_of, held_at
 from dubio.model.terms import Terms, error_unit, make_terms
@@ -29,11 +29,10 @@ from dubio.toys.extremes import (
     terms_with_errors_raised,
     with_values_pulled_in,
 )
-from dubio.toys.truths import ESTIMATE_STEPS, averaged_scale, conditioning, true_variances
+from dubio.toys.truths import conditioning, is_conditioned, true_errors, true_variances
 from dubio.toys.variates import draw
 
 Variates: TypeAlias = tuple[Array, Array]  # z and ln ω
-_CONDITIONED_ABOVE = 0.5 + 1e-6  # 2ε², in a correlated model
 
 
 class ToyFits(NamedTuple):
@@ -111,31 +110,11 @@ class IndependentExperiments(NamedTuple):
 
     def estimate(self, terms: Terms, fits: ToyFits, is_free: bool) -> Array:
         """Return the true errors as estimated at μ = 0, or with μ free."""
-        return self.true_errors(terms, fits.best if is_free else jnp.zeros_like(fits.best), is_free)
+        mu = fits.best if is_free else jnp.zeros_like(fits.best)
+        return self.where_doubted(true_errors(terms, mu, is_free))
 
-    def true_errors(self, terms: Terms, mu: Array, is_free: bool) -> Array:
-        """Do as `true_variances`. For whole errors and μ fixed, that is Cowan's own estimate."""
-        is_used, residuals = terms.precision > 0, terms.values - mu[None]
-        known = 0.0 if terms.known is None else terms.known
-        doubt = terms.doubt / (1 - terms.doubt)
-        quoted = (1 + doubt) / jnp.where(is_used, terms.precision, 1.0)
-
-        def update(_: Array, variances: Array) -> Array:
-            weights = jnp.where(is_used, 1 / (known + variances), 0.0)
-            shares = weights / weights.sum(0, keepdims=True)
-            own = residuals - (shares * residuals).sum(0, keepdims=True)
-            fraction = variances * weights
-            return quoted * updated_scale(
-                doubt, (fraction * own) ** 2 / quoted, fraction * (1 - shares)
-            )
-
-        if is_free or terms.known is None:
-            variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
-        else:
-            variances = quoted * averaged_scale(doubt, 1.0, known / quoted, residuals**2 / quoted)
-        if is_free:
-            variances = lax.fori_loop(0, ESTIMATE_STEPS, update, variances)
-        return jnp.where(self.quoted > 0, jnp.sqrt(variances), 0.0)
+    def where_doubted(self, errors: Array) -> Array:
+        return jnp.where(self.quoted > 0, errors, 0.0)
 
     def rescaled(self, truth: Array) -> tuple["IndependentExperiments", Array]:
         """Return both in units of the smallest true error, as the race needs."""
@@ -163,13 +142,6 @@ class CorrelatedExperiments:
     def quoted(self) -> Array:
         return self.system.rows.quoted / self.system.rows.variance_scale
 
-    @property
-    def _is_conditioned(self) -> Array:
-        """For each scale. Conditioning costs the control variate, and gains little at small ε."""
-        doubt = self.system.rows.doubt
-        is_own = jnp.arange(len(doubt)) < len(doubt) - self.system.shared_count
-        return is_own[:, None] & (doubt > _CONDITIONED_ABOVE)
-
     def conditioned(self, truth: Array, variates: Variates) -> Array:
         if self.system.shared_count == len(truth):
             return truth
@@ -179,9 +151,11 @@ class CorrelatedExperiments:
             found = solve_at(toys, jnp.zeros_like(truth))
             square = jnp.maximum(found.squared_biases, 0.0)
             own = conditioning(toys.rows.doubt, found.leverages, square, variates[1])
-            return jnp.where(self._is_conditioned, own, 1.0)
+            return jnp.where(is_conditioned(self.system), own, 1.0)
 
-        return truth * lax.cond(self._is_conditioned.any(), factors, lambda: jnp.ones_like(truth))
+        return truth * lax.cond(
+            is_conditioned(self.system).any(), factors, lambda: jnp.ones_like(truth)
+        )
 
     def variates(self, words: Array, indices: Array) -> Variates:
         size, doubt = len(self.system.rows.mask), self.system.rows.doubt[:, 0]
@@ -231,7 +205,7 @@ class CorrelatedExperiments:
     def estimate(self, toys: System, fits: ToyFits, is_free: bool) -> Array:
         assert fits.log_scales is not None
         system = toys if is_free else self.held(toys)
-        return true_variances(system, fits.log_scales[int(is_free)], is_free)
+        return true_variances(system, fits.log_scales[int(is_free)], is_free, of_toy=True)
 
     def rescaled(self, truth: Array) -> tuple["CorrelatedExperiments", Array]:
         return self, truth
@@ -242,7 +216,7 @@ class CorrelatedExperiments:
         return shifted_parabolas(fits.best, fits.curvatures, ideal.beta[-1], error)
 
     def controls(self, toys: System, fits: ToyFits, truth: Array) -> Array:
-        return jnp.where(self._is_conditioned.any(), 0.0, self.parabolas(toys, fits, truth))
+        return jnp.where(is_conditioned(self.system).any(), 0.0, self.parabolas(toys, fits, truth))
 
 
 Experiments: TypeAlias = IndependentExperiments | CorrelatedExperiments

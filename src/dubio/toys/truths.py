@@ -6,22 +6,29 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.special import logsumexp
 
-from dubio.model.likelihood import updated_scale
+from dubio.model.likelihood import bias, updated_scale, weight
 from dubio.model.solution import solve_at
 from dubio.model.system import System
+from dubio.model.terms import Terms
 from dubio.numerics.elementary import computed_once, log
 from dubio.numerics.precision import Array
 
-ESTIMATE_STEPS = 5
+_STEPS = 5
 _NODES, _SHARED_NODES = 20, 80  # many directions make a scale's posterior narrow
-_RAISED_FROM, _RAISED_SLOPE, _MOST_RAISED = 0.5, 5.0, 0.9  # by ε; chosen by coverage
+_CONDITIONED_ABOVE = 0.5 + 1e-6  # 2ε², in a correlated model
 
 
 def averaged_scale(
-    doubt: Array, rank: Array | float, known: Array, square: Array, nodes: int = _NODES
+    doubt: Array,
+    rank: Array | float,
+    known: Array,
+    square: Array,
+    power: Array | None = None,
+    nodes: int = _NODES,
 ) -> Array:
-    """Return Cowan's update of τ, with the squared biases averaged over their posterior.
+    """Return Cowan's update of τ, averaged over the posterior: in the mean, or a `power` mean.
 
     The source has `rank` equal directions. In units of its quoted variance, each has the `known`
     variance too, and their residuals' squares add up to `square`. The most probable τ will not do:
@@ -39,13 +46,35 @@ def averaged_scale(
     scales = computed_once(jnp.exp(logs))
     variances = known + scales
     line = computed_once((logs + 1 / scales) / spread + square / variances + rank * log(variances))
-    weights = computed_once(jnp.exp((line.min(0, keepdims=True) - line) / 2))
-    share = scales / variances
-    biases = (weights * share * (share * square + rank * known)).sum(0) / weights.sum(0)
-    return updated_scale(doubt[0], biases, rank[0])
+    log_weights, share = (line.min(0, keepdims=True) - line) / 2, scales / variances
+    updates = updated_scale(doubt, share * (share * square + rank * known), rank)
+    weights = computed_once(jnp.exp(log_weights))
+    if power is None:
+        return (weights * updates).sum(0) / weights.sum(0)
+    terms = computed_once(log_weights + power[None] * log(updates))
+    return jnp.exp((logsumexp(terms, 0) - log(weights.sum(0))) / power)
 
 
-def true_variances(system: System, log_scales: Array, is_free: bool = False) -> Array:
+def is_conditioned(system: System) -> Array:
+    """Return for each scale whether its toys are. That costs the control variate."""
+    doubt = system.rows.doubt
+    is_own = np.arange(len(doubt))[:, None] < len(doubt) - system.shared_count
+    return is_own & (doubt > _CONDITIONED_ABOVE)
+
+
+def _powers(system: System, of_toy: bool) -> Array:
+    """Return the power of each scale's mean, as chosen by coverage.
+
+    The data's estimate is above a toy's wherever the residuals may be the known errors' doing.
+    Without that gap or conditioning, the double bootstrap corrects too little there.
+    """
+    epsilon = jnp.sqrt(jnp.clip(system.rows.doubt / 2, 0.01, 1.0))
+    return jnp.where(is_conditioned(system), 1.0, -2 * epsilon if of_toy else 0.55 * epsilon**2)
+
+
+def true_variances(
+    system: System, log_scales: Array, is_free: bool = False, of_toy: bool = False
+) -> Array:
     """Descend D'Agostini's line from Cowan's fit, whose own scales shrink too far.
 
     Unless μ `is_free`, each scale is then averaged, with the others held.
@@ -55,24 +84,41 @@ def true_variances(system: System, log_scales: Array, is_free: bool = False) -> 
     def update(_: Array, log_scales: Array) -> Array:
         return log(solve_at(system, log_scales).next_marginal_scales)
 
-    log_scales = lax.fori_loop(0, ESTIMATE_STEPS - (not is_free), update, log_scales)
+    log_scales = lax.fori_loop(0, _STEPS - (not is_free), update, log_scales)
     if is_free:
         return jnp.exp(log_scales) * rows.quoted
     found, least = solve_at(system, log_scales), float(jnp.finfo(log_scales.dtype).tiny) ** 0.4
-    # A source's directions are unequal. Counting more of them raises the estimate, which keeps the
-    # coverage up above ε = 0.5, at the price of wider intervals where the source is small.
+    # A source's directions are unequal, and those along its biases stand for all.
     share = jnp.clip(found.bias_leverages, least, 1.0)
-    mean = jnp.clip(found.leverages / jnp.maximum(rows.rank, 1), least, 1.0)
-    raised = jnp.clip(_RAISED_SLOPE * (jnp.sqrt(rows.doubt / 2) - _RAISED_FROM), 0, _MOST_RAISED)
-    share *= jnp.exp(raised * log(mean / share))
     leverages, share, biases = computed_once((found.leverages, share, found.squared_biases))
     known, square = found.scales * (1 - share) / share, jnp.maximum(biases, 0.0) / share**2
-    rank, nodes = (
-        jnp.maximum(leverages / share, 1.0),
-        _SHARED_NODES if system.shared_count else _NODES,
-    )
-    averaged = averaged_scale(rows.doubt, rank, known, square, nodes)
+    rank = jnp.maximum(leverages / share, 1.0)
+    nodes = _SHARED_NODES if system.shared_count else _NODES
+    averaged = averaged_scale(rows.doubt, rank, known, square, _powers(system, of_toy), nodes)
     return jnp.where(share > 2 * least, averaged, found.scales) * rows.quoted
+
+
+def true_errors(terms: Terms, mu: Array, is_free: bool = False) -> Array:
+    """Do as `true_variances`. For whole errors and μ fixed, that is Cowan's own estimate."""
+    is_used, residuals = terms.precision > 0, terms.values - mu[None]
+    known = 0.0 if terms.known is None else terms.known
+    doubt = terms.doubt / (1 - terms.doubt)
+    quoted = (1 + doubt) / jnp.where(is_used, terms.precision, 1.0)
+
+    def update(_: Array, variances: Array) -> Array:
+        weights = jnp.where(is_used, 1 / (known + variances), 0.0)
+        shares = weights / weights.sum(0, keepdims=True)
+        own = residuals - (shares * residuals).sum(0, keepdims=True)
+        fraction = variances * weights
+        return quoted * updated_scale(
+            doubt, (fraction * own) ** 2 / quoted, fraction * (1 - shares)
+        )
+
+    if is_free or terms.known is None:
+        variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
+    else:
+        variances = quoted * averaged_scale(doubt, 1.0, known / quoted, residuals**2 / quoted)
+    return jnp.sqrt(lax.fori_loop(0, _STEPS, update, variances) if is_free else variances)
 
 
 def conditioning(doubt: Array, leverage: Array, square: Array, log_omega: Array) -> Array:
@@ -82,7 +128,7 @@ def conditioning(doubt: Array, leverage: Array, square: Array, log_omega: Array)
     sufficient, so the toys then have the data's exact conditional law. A known error spoils that.
     The factor then fades as a power of the leverage, which was chosen by coverage.
     """
-    power = jnp.maximum(2 * jnp.maximum(doubt / 2, 1e-6) ** -1.5, 1.0)
+    power = jnp.maximum(2 * jnp.maximum(doubt / 2, 1e-6) ** -0.5, 1.0)
     tiny = float(jnp.finfo(square.dtype).tiny)
     strength = jnp.exp(power * log(jnp.clip(leverage, tiny, 1.0)))
     estimate = (jnp.exp(log_omega) + doubt * square) / (1 + doubt * leverage)
