@@ -174,8 +174,8 @@ def _suspicion(quoted: Solution) -> tuple[Array, Array]:
 
     Alone, a source of rank one obeys the cubic of `biases`, whose A and B follow from its leverage.
     """
-    rows = quoted.system.rows
-    leverage = jnp.clip(quoted.leverages / jnp.maximum(rows.rank, 1), 1e-9, 1.0)
+    rows, least = quoted.system.rows, float(jnp.finfo(quoted.alpha.dtype).tiny) ** 0.4
+    leverage = jnp.clip(quoted.leverages / jnp.maximum(rows.rank, 1), least, 1.0)
     gain = rows.doubt * jnp.maximum(quoted.squared_biases, 0.0) / leverage  # B/(1 + A)
     needed = jnp.minimum((1 + leverage) ** 2 / (4 * leverage), 3.0)  # for it to bend the wrong way
     return gain / needed, log1p(gain / leverage)

@@ -6,6 +6,7 @@ b = τ² αᵀUα, so Cowan's deviance needs neither the biases nor the inverse 
     Q = αᵀWα + Σ (n + 1/(2ε²)) ln(1 + 2ε² b)
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from dubio.numerics.matrices import (
     wide_inner,
     with_diagonal_added,
 )
+from dubio.numerics.pivoting import Pivoted, pivoted
 from dubio.numerics.precision import Array
 
 
@@ -34,12 +36,22 @@ class Solution(NamedTuple):
     scales: Array  # (K,): τ
     covariance: Array  # V
     inverse: Array
-    weighted: Array  # (N, P): V⁻¹X
-    beta: Array  # (P,); zero where fixed
-    beta_covariance: Array  # (P, P)
+    pivoted: Pivoted  # the same values, and a design X′ for parameters γ
+    weighted: Array  # (N, P): V⁻¹X′
+    gamma: Array  # (P,)
+    gamma_covariance: Array  # (P, P)
     alpha: Array  # (N,)
     chi_squared: Array
     log_determinant: Array  # ln det V + ln det XᵀV⁻¹X, with a huge constant for each masked row
+
+    @property
+    def beta(self) -> Array:
+        """The parameters (P,). One that is fixed is zero."""
+        return self.pivoted.offset + inner(self._to_beta, self.gamma)
+
+    @property
+    def beta_covariance(self) -> Array:
+        return inner(self._to_beta, inner(self.gamma_covariance, self._to_beta))
 
     @property
     def variances(self) -> Array:
@@ -76,11 +88,12 @@ class Solution(NamedTuple):
         if system.matrices is not None:
             parts.append(jnp.einsum("sij,jl->isl", system.matrices.doubted, self.alpha))
         biases = computed_once(jnp.concatenate(parts, 1) * self.variances[None])
-        along = wide_inner(self.estimator, biases)
-        moves = (wide_inner if self.inverse.ndim == 3 else times)(self.inverse, biases)
-        moves -= wide_inner(self.weighted.swapaxes(0, 1), along)
+        # ΠX′ = 0, so the pivots' rows can be cleared first. Their weights then cancel nowhere.
+        cleared = biases - wide_inner(self.pivoted.design.swapaxes(0, 1), self._on_pivots(biases))
+        cleared = jnp.where(self.pivoted.is_pivot.any(1, keepdims=True), 0.0, cleared)
+        moves = self._projected(cleared, wide_inner)
         squares = computed_once(self.scales * inner(biases, self.alpha))
-        slopes = with_diagonal_added(-wide_inner(moves, biases) * self.scales[None], squares)
+        slopes = with_diagonal_added(-wide_inner(moves, cleared) * self.scales[None], squares)
         return slopes * (2 * system.rows.doubt / (1 + system.rows.doubt * squares))[None]
 
     @property
@@ -92,15 +105,23 @@ class Solution(NamedTuple):
     @property
     def projector(self) -> Array:
         """Π = V⁻¹ − V⁻¹X (XᵀV⁻¹X)⁻¹ XᵀV⁻¹, or only its diagonal if V is diagonal."""
-        estimator = self.estimator
+        estimator, is_pivot = self._gamma_estimator, self.pivoted.is_pivot
+        # At a pivot the two terms cancel. ΠX′ = 0 gives its column from the others.
+        others = jnp.where(is_pivot, 0.0, self.pivoted.design)
+        columns = -self._projected(others, inner) * self._inverse_pivots[None]
+        own = jnp.where(is_pivot, columns, 0.0).sum(1)
+        is_pivot = is_pivot.any(1)
         if self.inverse.ndim == 2:
-            return self.inverse - (estimator * self.weighted).sum(1)
-        return self.inverse - (estimator[:, None] * self.weighted[None]).sum(2)
+            return jnp.where(is_pivot, own, self.inverse - (estimator * self.weighted).sum(1))
+        plain = self.inverse - (estimator[:, None] * self.weighted[None]).sum(2)
+        return jnp.where(
+            jnp.eye(len(own), dtype=bool)[..., None] & is_pivot[None], own[None], plain
+        )
 
     @property
     def estimator(self) -> Array:
         """The weights (N, P) that give β from the values."""
-        return (self.weighted[:, :, None] * self.beta_covariance[None]).sum(1)
+        return (self._gamma_estimator[:, :, None] * self._to_beta[None]).sum(1)
 
     @property
     def leverages(self) -> Array:
@@ -142,6 +163,32 @@ class Solution(NamedTuple):
         """Return τ leftᵀ U right for each scale."""
         return self._traces(left * right, left[:, None] * right[None])
 
+    @property
+    def _to_beta(self) -> Array:
+        return self.pivoted.basis.swapaxes(0, 1)
+
+    @property
+    def _gamma_estimator(self) -> Array:
+        return (self.weighted[:, :, None] * self.gamma_covariance[None]).sum(1)
+
+    @property
+    def _inverse_pivots(self) -> Array:
+        pivots = jnp.where(self.pivoted.is_pivot, self.pivoted.design, 0.0).sum(0)
+        return 1 / jnp.where(pivots == 0, 1.0, pivots)
+
+    def _on_pivots(self, columns: Array) -> Array:
+        """Return the γ (P, M) that match columns (N, M) on the pivots' rows."""
+        return wide_inner(
+            jnp.where(self.pivoted.is_pivot, self._inverse_pivots[None], 0.0), columns
+        )
+
+    def _projected(self, columns: Array, product: Callable[[Array, Array], Array]) -> Array:
+        """Return Π columns, for columns (N, M) that are zero on the pivots' rows."""
+        moves = (product if self.inverse.ndim == 3 else times)(self.inverse, columns)
+        return moves - product(
+            self.weighted.swapaxes(0, 1), product(self._gamma_estimator, columns)
+        )
+
     def _traces(self, own: Array, matrix: Array) -> Array:
         system, size = self.system, len(own)
         parts = [jnp.tile(own, ((len(self.scales) - system.shared_count) // size, 1))]
@@ -155,21 +202,23 @@ def solve_at(system: System, log_scales: Array) -> Solution:
     rows, scales = system.rows, computed_once(jnp.exp(log_scales))
     covariance = covariance_of(system, scales * rows.quoted)
     inverse, log_determinant = invert(covariance)
-    weighted = computed_once(solved(covariance, inverse, rows.design))
+    problem = pivoted(rows.values, rows.design, diagonal(inverse))
+    weighted = computed_once(solved(covariance, inverse, problem.design))
     is_fixed = (rows.design == 0).all(0)
-    information = with_diagonal_added(inner(rows.design, weighted), is_fixed * 1.0)
-    beta_covariance, log_information = invert(information)
-    beta = computed_once(times(beta_covariance, inner(weighted, rows.values)))
-    residuals = computed_once(rows.values - (rows.design * beta[None]).sum(1))
+    information = with_diagonal_added(inner(problem.design, weighted), is_fixed * 1.0)
+    gamma_covariance, log_information = invert(information)
+    gamma = computed_once(times(gamma_covariance, inner(weighted, problem.values)))
+    residuals = computed_once(problem.values - (problem.design * gamma[None]).sum(1))
     alpha = computed_once(solved(covariance, inverse, residuals))
     return Solution(
         system,
         scales,
         covariance,
         inverse,
+        problem,
         weighted,
-        beta,
-        beta_covariance,
+        gamma,
+        gamma_covariance,
         alpha,
         (alpha * residuals).sum(0),
         log_determinant + log_information,

@@ -216,13 +216,12 @@ def centre(system: System) -> Centred:
     own = lax.stop_gradient(jnp.where(jnp.isfinite(variances), variances, 0.0))
     huge = jnp.clip(1e16 * own, largest**0.6, largest)
     status = downgrade(status, (rows.mask | (own < 1e-6 * largest)).all(0), Status.NOT_FINITE)
-    weights = lax.stop_gradient(jnp.where(is_used, 1 / variances, 0.0))
+    whitening = jnp.where(is_used, 1 / jnp.sqrt(variances), 0.0)
     design = jnp.where(is_used[:, None], rows.design, 0.0)
-    whitened = lax.stop_gradient(design) * jnp.sqrt(weights)[:, None]
-    inverse_basis, basis, is_independent = orthonormalise(whitened)
     values = jnp.where(is_used, rows.values, 0.0)
+    whitened = lax.stop_gradient((design * whitening[:, None], values * whitening))
+    inverse_basis, basis, rough, is_independent = orthonormalise(*whitened)
     turned = (design[:, :, None] * basis[None]).sum(1)
-    rough = lax.stop_gradient((turned * (weights * values)[:, None]).sum(0))
     offset = (basis * rough[None]).sum(1)
     cleaned = Rows(
         values - (design * offset[None]).sum(1),

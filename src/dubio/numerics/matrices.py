@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dubio.numerics.derivatives import change
 from dubio.numerics.elementary import computed_once, fold, log
 from dubio.numerics.precision import Array
 
@@ -52,8 +53,8 @@ def _swept(matrix: Array, is_symmetric: bool) -> tuple[Array, Array]:
 def _swept_jvp(is_symmetric: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
     result = _swept(*primals, is_symmetric)
     turned = result[0] if is_symmetric else result[0].swapaxes(0, 1)
-    change = wide_inner(turned, wide_inner(tangents[0].swapaxes(0, 1), result[0]))
-    return result, (-change, (turned * tangents[0]).sum((0, 1)))
+    moved = wide_inner(turned, wide_inner(tangents[0].swapaxes(0, 1), result[0]))
+    return result, (-moved, (turned * tangents[0]).sum((0, 1)))
 
 
 @jax.custom_jvp
@@ -83,28 +84,53 @@ def correlate(covariance: Array, normal: Array) -> Array:
     return inner(lax.scan(eliminate, covariance, index)[1], normal)
 
 
-def orthonormalise(columns: Array) -> tuple[Array, Array, Array]:
-    """Return R and R⁻¹ of the QR factors of (N, P, L), and whether the columns are independent."""
-    size, count, lanes = columns.shape
-    index, lengths = jnp.arange(count)[:, None], jnp.sqrt((columns**2).sum(0))
+def orthonormalise(columns: Array, target: Array) -> tuple[Array, Array, Array, Array]:
+    """Return R, R⁻¹ and Qᵀ target for the QR factors of (N, P, L), and whether R is regular."""
+    size, count, _ = columns.shape
     if count == 1:
-        length = jnp.where(lengths > 0, lengths, 1.0)[None]
-        return length, 1 / length, lengths[0] > 0
+        length = jnp.sqrt((columns**2).sum(0))
+        factor = jnp.where(length > 0, length, 1.0)[None]
+        return factor, 1 / factor, inner(columns / factor, target), length[0] > 0
+    index = jnp.arange(count + 1)[:, None]
 
-    def project_out(stack: Array, k: Array) -> tuple[Array, Array]:
+    def project_out(state: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         """Take one Gram-Schmidt step, on the columns and on an identity below them."""
+        stack, sizes = state
         length = jnp.sqrt((stack[:size, k] ** 2).sum(0))
         unit = stack[:, k] / jnp.where(length > 0, length, 1.0)[None]
         row = jnp.where(index >= k, inner(stack[:size], unit[:size]), 0.0)
-        return jnp.where((index == k)[None], unit[:, None], stack - unit[:, None] * row[None]), row
+        removed = unit[:, None] * row[None]
+        sizes = jnp.where((index > k)[None], sizes + jnp.abs(removed), 0.0)
+        rest = without_rounding(stack - removed, 4 * sizes)
+        return (jnp.where((index == k)[None], unit[:, None], rest), sizes), row
 
+    (lanes,) = jnp.broadcast_shapes(columns.shape[2:], target.shape[1:])
     identity = jnp.broadcast_to(jnp.eye(count)[..., None], (count, count, lanes))
-    stack, factor = lax.scan(project_out, jnp.concatenate([columns, identity]), index[:, 0])
-    is_independent = (diagonal(factor) > 64 * jnp.finfo(factor.dtype).eps * lengths).all(0)
+    columns = jnp.concatenate([jnp.broadcast_to(columns, (size, count, lanes)), identity])
+    target = jnp.pad(jnp.broadcast_to(target, (size, lanes)), ((0, count), (0, 0)))
+    stack = jnp.concatenate([columns, target[:, None]], 1)
+    (stack, _), rows = lax.scan(project_out, (stack, jnp.abs(stack)), index[:-1, 0])
+    is_regular = (diagonal(rows[:, :-1]) > 0).all(0)
     factor, inverse = (
-        jnp.where(is_independent[None, None], x, identity) for x in (factor, stack[size:])
+        jnp.where(is_regular[None, None], x[:, :-1], identity) for x in (rows, stack[size:])
     )
-    return factor, inverse, is_independent
+    return factor, inverse, jnp.where(is_regular[None], rows[:, -1], 0.0), is_regular
+
+
+def without_rounding(differences: Array, sizes: Array) -> Array:
+    """Zero the differences that are only the rounding of such sizes, and keep their derivatives.
+
+    A heavy weight would make that rounding count for more than all the other rows.
+    """
+    found = lax.stop_gradient(differences)
+    is_rounding = jnp.abs(found) < 4 * jnp.finfo(found.dtype).eps * jnp.abs(sizes)
+    return jnp.where(is_rounding, change(differences), differences)
+
+
+def first_largest(scores: Array) -> Array:
+    """Do as `argmax` over the first axis, which XLA's CPU backend does not vectorise."""
+    index = lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+    return jnp.where(scores == scores.max(0, keepdims=True), index, len(scores) - 1).min(0)
 
 
 def diagonal(matrix: Array) -> Array:
