@@ -9,6 +9,7 @@ from rich.console import Console
 import dubio
 from dubio.combining import comparisons, verb
 from dubio.fitting import asymmetric
+from dubio.inference.ties import tied_fit
 from dubio.io.measurements import read_measurements
 from dubio.report.text import table
 
@@ -76,6 +77,14 @@ def test_a_second_maximum_as_high_is_named():
     assert not notes([1.0, 1.001], [0.5, 0.5])[1]
     assert not notes([1.0, 1.0], [0.5, 0.4])[1]
     assert not notes([1.0, 1.0], [0.5, 0.5], (0.0, 1.0))[1]
+
+
+def test_equal_doubted_errors_tie_whatever_the_known_ones():
+    model = dubio.independent([0.0, 10.0], 1.0, dubio.ErrorOnError(1, 1), stat=[1.0, 0.1])
+    best = float(dubio.fit(model).mu)
+    other = float(tied_fit(model, best))
+    assert abs(other - best) > 5
+    assert dubio.log_likelihood(model, other) == pytest.approx(dubio.log_likelihood(model, best))
 
 
 def test_a_parameters_name_in_a_title_stays_text():

@@ -160,6 +160,15 @@ def test_a_linear_prediction_agrees_with_a_design_matrix_for_any_optimizer():
     assert found.deviance == pytest.approx(exact.deviance)
 
 
+@pytest.mark.slow
+def test_a_constant_has_the_exact_calibrated_interval_at_a_large_epsilon():
+    data = dubio.independent([0.3, -1.1, 0.9, 0.1, 2.0], np.linspace(1, 2, 5), law(1.0))
+    model = dubio.custom_model(lambda p: jnp.full(5, p), 0.0, data)
+    found, exact = dubio.interval(model, parameters=0), dubio.interval(data)
+    allowed = 3 * np.hypot(found.monte_carlo_error, exact.monte_carlo_error)
+    assert (found.lower, found.upper) == pytest.approx((exact.lower, exact.upper), abs=allowed)
+
+
 def test_gradients_under_jit_and_vmap_match_differences(x64):
     def lifetime(inputs):
         data = dubio.independent(RATES + inputs[0] * TIMES, 0.2, law(inputs[1]))

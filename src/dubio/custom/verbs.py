@@ -10,7 +10,7 @@ import numpy as np
 from dubio.bayes.prior import Prior
 from dubio.custom.curve import Layout
 from dubio.custom.draws import ratio_block, sample_curve
-from dubio.custom.intervals import analytic_threshold, calibrated_threshold, interval_below
+from dubio.custom.intervals import calibrated_threshold, constant_threshold, interval_below
 from dubio.custom.maxima import Maxima, find_maxima
 from dubio.custom.model import CustomModel
 from dubio.custom.profile import tabulate
@@ -181,7 +181,7 @@ def interval_custom(
         words = for_each_row(batch, key_words(key))
         threshold = run(calibrated_threshold, table, cl, precision, *words, **options)
     else:
-        threshold = run(analytic_threshold, cl, np.full(batch, method == "bartlett"))
+        threshold = run(constant_threshold, table, cl, np.full(batch, method == "bartlett"))
     found = run(interval_below, table, threshold)
     if _is_one(parameters):
         return jax.tree.map(lambda x: x[(*[slice(None)] * (len(batch) - 1), 0)], found)
