@@ -55,15 +55,16 @@ def test_the_posterior(data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data", [spiked(2), spiked(30, 2.0)])
-def test_derivatives_inside_jit(data, x64):
-    def results(values):
-        own = model(values, *data[1:])
+def test_derivatives_inside_jit(x64):
+    def results(*data):
+        own = model(*data)
         return dubio.interval(own, 0.9999, "wilks").upper + dubio.posterior(own).mean
 
-    value, gradient = jax.jit(jax.value_and_grad(results))(data[0])
-    assert value == pytest.approx(results(data[0]), abs=1e-9)
-    assert gradient.sum() == pytest.approx(2, abs=1e-5)  # both move with a common shift
+    compiled = jax.jit(jax.value_and_grad(results))
+    for data in (spiked(2), spiked(30, 2.0)):
+        value, gradient = compiled(*data)
+        assert float(value) == pytest.approx(float(results(*data)), abs=1e-9)
+        assert float(gradient.sum()) == pytest.approx(2, abs=1e-5)  # both follow a common shift
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from dubio.numerics.batching import each_row
 from dubio.numerics.precision import Array
 
 _NEGLIGIBLE = 50.0  # a rise in q
-_FLANKS = (-16, -6, 6, 16)  # in widths; anchors there save several rounds of halving
+_FLANKS = (-16, -6, 6, 16)  # in widths; anchors there save several rounds of splitting
 
 
 def line_of(standard: Standardised, best: Fit, landmarks: Landmarks) -> tuple[Line, Array]:

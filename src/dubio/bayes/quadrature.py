@@ -17,11 +17,11 @@ from dubio.numerics.precision import Array
 # It is a pytree, so that the integrals can be differentiated by what it holds.
 Integrand = Callable[[Array, Array], Array]
 
-_ORDER = 16
-_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
+ORDER = 16
+NODES, WEIGHTS = legendre.leggauss(ORDER)
 # The integral, and the two highest Legendre coefficients, which bound its error generously.
-_RULES = legendre.legvander(_NODES, _ORDER - 1).T[[0, -2, -1]] * _WEIGHTS
-_RULES[1:] *= _ORDER / 2
+_RULES = legendre.legvander(NODES, ORDER - 1).T[[0, -2, -1]] * WEIGHTS
+_RULES[1:] *= ORDER / 2
 
 
 class Panels(NamedTuple):
@@ -56,12 +56,12 @@ def integrate(integrand: Integrand, panels: Panels, checked: int = 0) -> Quadrat
 def nodes_of(panels: Panels) -> tuple[Array, Array]:
     """Return the offsets from the anchors and the weights, each of shape (nodes, panels)."""
     offset, stretch, half = _placed(panels)
-    return offset, stretch * half * jnp.asarray(_WEIGHTS, half.dtype)[:, None]
+    return offset, stretch * half * jnp.asarray(WEIGHTS, half.dtype)[:, None]
 
 
 def _placed(panels: Panels) -> tuple[Array, Array, Array]:
     half = (panels.high - panels.low)[None] / 2
-    nodes = jnp.asarray(_NODES + 1, half.dtype)[:, None]
+    nodes = jnp.asarray(NODES + 1, half.dtype)[:, None]
     offset, stretch = computed_once(locate(panels.width[None], panels.low[None] + half * nodes))
     return offset, stretch, half
 
@@ -75,7 +75,7 @@ def locate(width: Array, t: Array) -> tuple[Array, Array]:
 def refine(
     integrand: Integrand, landmarks: Landmarks, reach: Array, tolerances: Array, floor: Array
 ) -> tuple[Quadrature, Array]:
-    """Halve the worst panels until all are accurate, and also return whether they became so.
+    """Split the worst panels until all are accurate, and also return whether they became so.
 
     The first integrals each have a tolerance, relative to the panel's own share of the whole, but
     at least to the share `floor`.
@@ -102,7 +102,8 @@ def refine(
         # Ties go to the lowest index, so an empty entry of the pool is never among the worst.
         _, worst = lax.top_k(excess.astype(jnp.float32), min(splits, count))
         anchor, width, low, high = (x[worst] for x in pool.panels)
-        middle = (low + high) / 2
+        # The geometric mean of 1 + |t|, since a long panel has its features near the anchor.
+        middle = low + (high - low) / (1 + jnp.sqrt((1 + jnp.abs(high)) / (1 + jnp.abs(low))))
         pairs = (anchor, anchor), (width, width), (low, middle), (middle, high)
         halves = integrate(fixed, Panels(*map(jnp.concatenate, pairs)), checked)
         places = jnp.concatenate([worst, free + jnp.arange(len(worst), dtype=worst.dtype)])

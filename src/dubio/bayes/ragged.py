@@ -13,15 +13,14 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from dubio.bayes.convolution import convolve, factors_of
+from dubio.bayes.quadrature import NODES, ORDER, WEIGHTS
 from dubio.errors import Status
 from dubio.model.independent import Independent
 from dubio.model.likelihood import term_deviance
 from dubio.model.terms import make_terms
 from dubio.numerics.batching import over_batch
 
-_ORDER = 16
-_NODES, _WEIGHTS = legendre.leggauss(_ORDER)
-_TO_SERIES = legendre.legvander(_NODES, _ORDER - 1) * np.outer(_WEIGHTS, np.arange(_ORDER) + 0.5)
+_TO_SERIES = legendre.legvander(NODES, ORDER - 1) * np.outer(WEIGHTS, np.arange(ORDER) + 0.5)
 _PARTS = 8  # panels to a stretch, whose nodes then fill one block of `convolve`
 _FIRST_ENDS = np.array([1.4, 3.0, 7.0, np.inf])  # in t, on either side of an anchor
 _APART = 3.0  # a measurement so many of its errors from the best fit is an anchor
@@ -79,7 +78,7 @@ def summarise_ragged(model: Independent, best: np.ndarray, probabilities: np.nda
         floor = np.minimum(probabilities, 1 - probabilities).min()
         panels, heights, status = _refined(model, panels, exists, floor)
 
-        integrals = _integrands(panels, heights) @ _WEIGHTS
+        integrals = _integrands(panels, heights) @ WEIGHTS
         tails = _tails(panels, heights, edges, exponent) / np.where(exists, decay, np.inf)[:, None]
         totals = np.add.reduceat(integrals, _starts(panels.owner), 1) + tails.sum(1)
         mean, square = totals[1:] / totals[0]
@@ -176,7 +175,7 @@ def _may_hide_peak(heights: np.ndarray) -> np.ndarray:
 
 def _log_density(model: Independent, panels: _Panels) -> np.ndarray:
     """Return it at the nodes of whole stretches, up to a constant for each dataset."""
-    stretches, offsets = panels.take(slice(None, None, _PARTS)), panels.offsets(_NODES[None])
+    stretches, offsets = panels.take(slice(None, None, _PARTS)), panels.offsets(NODES[None])
     offsets = offsets.reshape(len(stretches.owner), -1)
     logs, step = np.empty_like(offsets), max(_PAIRS // model.size, 1)
     for part in (slice(start, start + step) for start in range(0, len(logs), step)):
@@ -191,7 +190,7 @@ def _log_density(model: Independent, panels: _Panels) -> np.ndarray:
                 own = jax.tree.map(lambda x, at=entries, i=chosen: x[at][i], model)
                 terms[chosen] = over_batch(kernel, chosen.shape, (own, terms[chosen]), block=128)
         logs[part] = np.add.reduceat(terms, _starts(stretch))
-    return logs.reshape(-1, _ORDER)
+    return logs.reshape(-1, ORDER)
 
 
 def _student(entries: Independent, residuals: Any) -> Any:
@@ -205,7 +204,7 @@ def _convolved(entries: Independent, residuals: Any) -> Any:
 
 def _integrands(panels: _Panels, heights: np.ndarray) -> np.ndarray:
     """Return the density times 1, x and x², per unit of a panel's own coordinate in [−1, 1]."""
-    offsets = panels.offsets(_NODES[None])
+    offsets = panels.offsets(NODES[None])
     stretch = np.hypot(offsets, panels.width[:, None]) * (panels.high - panels.low)[:, None] / 2
     density, x = np.exp(heights) * stretch, panels.anchor[:, None] + offsets
     return np.array([density, density * x, density * x * x])
@@ -217,7 +216,7 @@ def _tails(
     """Return |x| times the integrands at the outer ends, as (3, 2, G), from the outermost nodes."""
     first = _starts(panels.owner)
     outer, nodes = np.array([first, np.roll(first, -1) - 1]), np.array([[0], [-1]])
-    places = (panels.anchor[:, None] + panels.offsets(_NODES[None, [0, -1]]))[outer, nodes]
+    places = (panels.anchor[:, None] + panels.offsets(NODES[None, [0, -1]]))[outer, nodes]
     density = np.exp(heights[outer, nodes] - exponent * np.log(edges / places))
     return np.array([density * np.abs(edges) * edges**power for power in range(3)])
 

@@ -6,7 +6,7 @@ needless. A term's weight w falls with its distance, so from a to x, with no mea
     score(x) ≥ Σ w_i(a) (y_i − x) = score(a) − (x − a) Σ w_i(a).
 
 The deviance thus falls all along the reweighting step, and a start whose step passes another start
-leads to the same minimum. Measurements between a and x add their largest weights to that sum.
+leads to the same minimum as that one. Measurements between add their largest weights to the sum.
 """
 
 from typing import Any, NamedTuple
@@ -112,7 +112,7 @@ def _next_starts(starts: Array, is_leftward: Array) -> Array:
 
 
 def _numbered(arrays: tuple[Array, ...], is_counted: Array, numbers: Array) -> tuple[Array, ...]:
-    """Return the counted entries with these numbers, from 1. The last stands in beyond the end."""
+    """Return each row's counted entries with these numbers, from 1, or else its last one."""
 
     def take(state: Any, entry: Any) -> Any:
         chosen, count = state
