@@ -186,6 +186,20 @@ def numba_fits(values, errors, epsilon, mask):
     return best
 
 
+@compiled(parallel=True)
+def numba_known_fits(values, stat, syst, epsilon):
+    """Do as `numba_fits` for known and doubted errors, with one ε and no mask."""
+    best, doubt = np.empty(len(values)), 2 * epsilon**2
+    for row in numba.prange(len(values)):
+        y, known, variances, least = values[row], stat[row] ** 2, syst[row] ** 2, 1e300
+        for start in y:
+            mu = climb_with_known(y, known, variances, doubt, start)
+            height = profile(y, known, variances, doubt, mu)
+            if height < least:
+                best[row], least = mu, height
+    return best
+
+
 @compiled
 def factorise(known, doubted, variances, factor):
     """Write the Cholesky factor of the covariance."""
@@ -263,24 +277,3 @@ def numba_correlated_ratios(known, doubted, doubt, rank, inflated, count):
                 least[side] = min(least[side], found)
             ratios[toy] = least[0] - least[1]
     return ratios
-
-
-def numpy_posteriors(values, errors, epsilon):
-    """Return the mean of each row on 1024 even nodes, which is right only for tame data."""
-    nodes = np.linspace(values.min(-1) - 9 * errors.max(), values.max(-1) + 9 * errors.max(), 1024)
-    tightness, logs = 2 * epsilon**2 / errors**2, np.zeros_like(nodes)
-    for y, own in zip(values.T, tightness.T, strict=True):
-        logs -= (0.25 / epsilon**2 + 0.5) * np.log1p(own * (y - nodes) ** 2)
-    weights = np.exp(logs - logs.max(0))
-    return (weights * nodes).sum(0) / weights.sum(0)
-
-
-def iminuit_interval(values, errors, epsilon):
-    """Migrad and Minos, from the median."""
-    from iminuit import Minuit
-
-    def deviance(mu):
-        squares = 2 * epsilon**2 * ((values - mu) / errors) ** 2
-        return (0.5 / epsilon**2 + 1) * np.log1p(squares).sum()
-
-    return Minuit(deviance, mu=np.median(values)).migrad().minos().merrors["mu"].upper

@@ -1,27 +1,21 @@
 """The top mass beside gvm-combinations, and general toys beside Numba: warm, in one run."""
 
-import dataclasses
 from functools import partial
 
 import baselines
 import jax
 import numpy as np
-from gvm import gvm_combination
-from timing import many_sources, print_header, print_row, seconds, warm_seconds
+from gvm import gvm_top_mass
+from timing import many_sources, print_header, print_row, seconds, source_arrays, warm_seconds
 
 import dubio
-from dubio.model.system import system_of
 
 FITS = 20_000
 
 
 def top_mass() -> None:
     model = dubio.read("example:top-mass")
-    # The peer gets the published matrices. Repaired ones would give it more parameters to fit.
-    published = dubio.read("example:top-mass", epsilon=0)
-    pairs = zip(published.sources, model.sources, strict=True)
-    sources = tuple(dataclasses.replace(given, eoe=used.eoe) for given, used in pairs)
-    peer, _ = gvm_combination(dataclasses.replace(published, sources=sources))
+    peer = gvm_top_mass()
     toys = dubio.simulate(1, model, 172.5, FITS)
     ours = warm_seconds(
         {
@@ -69,13 +63,10 @@ def shared_sources() -> None:
         ("top mass, eight sources", dubio.read("example:top-mass"), 20_000),
         ("4 sources, N = 6", many_sources(6, 4, stat=0.2), 100_000),
     ):
-        (known, doubted), rows = system_of(model)
-        doubted = np.moveaxis(doubted * rows.quoted[:, None, None], 0, -1)
-        arrays = known + np.diag(rows.known), doubted, rows.doubt, rows.rank
-        arrays = [np.ascontiguousarray(x, float) for x in arrays]
+        arrays = source_arrays(model)
         calls = {"dubio": partial(dubio.toy_likelihood_ratios, 1, model, 0.0, count)} | {
             inflated: partial(baselines.numba_correlated_ratios, *arrays, inflated, count)
-            for inflated in (len(rows.rank), 0)
+            for inflated in (len(model.doubted), 0)
         }
         ours, *others = (1e6 * x / count for x in warm_seconds(calls, rounds=3).values())
         means = " / ".join(f"{np.mean(call()):.3f}" for call in calls.values())

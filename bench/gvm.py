@@ -1,5 +1,6 @@
 """A dubio model as the package gvm-combinations takes it."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -39,3 +40,11 @@ def gvm_combination(model: dubio.Correlated) -> tuple[GVMCombination, bool]:
         warnings.simplefilter("always")
         combination = GVMCombination(data)
     return combination, any("adding" in str(warning.message) for warning in caught)
+
+
+def gvm_top_mass() -> GVMCombination:
+    """It gets the published matrices. Repaired ones would give it more parameters to fit."""
+    published, model = dubio.read("example:top-mass", epsilon=0), dubio.read("example:top-mass")
+    pairs = zip(published.sources, model.sources, strict=True)
+    sources = tuple(dataclasses.replace(given, eoe=used.eoe) for given, used in pairs)
+    return gvm_combination(dataclasses.replace(published, sources=sources))[0]

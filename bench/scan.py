@@ -40,7 +40,7 @@ def by_quad(values, errors, shape, rate):
     return centre + mean, np.sqrt(sums[2] / sums[0] - mean**2)
 
 
-def by_numpy(values, errors, nodes):
+def by_numpy(values, errors, nodes, shapes=SHAPES, rates=RATES):
     """Separate k from λ as dubio does, with the trapezoid rule in a sinh coordinate."""
     centre, width = np.median(values), np.ptp(values) / 4
     reach = np.arcsinh(30 * errors.max() / width)
@@ -48,9 +48,9 @@ def by_numpy(values, errors, nodes):
     x = width * np.sinh(t)
     squares = ((values[:, None] - centre - x) / errors[:, None]) ** 2 / 2
     rules, sums = np.cosh(t)[:, None] * x[:, None] ** np.arange(3), []
-    for rate in RATES:
+    for rate in rates:
         total = np.log1p(squares / rate).sum(0)
-        sums.append(np.exp(np.multiply.outer(-(SHAPES + 0.5), total - total.min())) @ rules)
+        sums.append(np.exp(np.multiply.outer(-(shapes + 0.5), total - total.min())) @ rules)
     mass, first, second = np.transpose(sums)
     return centre + first / mass, np.sqrt(second / mass - (first / mass) ** 2)
 

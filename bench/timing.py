@@ -55,6 +55,19 @@ def general_designs() -> dict:
     }
 
 
+def source_arrays(model: dubio.Correlated) -> list[np.ndarray]:
+    """Return what the Numba baseline takes: the known matrix, the doubted ones, 2ε² and ranks."""
+    matrices, doubts, ranks = [], [], []
+    for source in model.doubted:
+        own = np.asarray(source.unit_covariance)
+        own = [np.diag(x) for x in np.diag(own) if x.any()] if own.ndim == 1 else [own]
+        matrices += own
+        doubts += [2 * np.max(source.eoe.epsilon_squared)] * len(own)
+        ranks += [np.max(source.rank)] * len(own)
+    arrays = model.covariance - np.sum(matrices, 0), np.moveaxis(matrices, 0, -1), doubts, ranks
+    return [np.ascontiguousarray(x, float) for x in arrays]
+
+
 def seconds(call: Callable[[], object]) -> float:
     began = time.perf_counter()
     jax.block_until_ready(call())

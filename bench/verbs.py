@@ -3,6 +3,7 @@
 python bench/verbs.py [WORD ...]    runs the cases whose names hold one of the words
 """
 
+import functools
 import json
 import os
 import resource
@@ -13,8 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+from command_cases import STARTS, Command, commands
 from timing import print_header, print_row, seconds
-from verb_cases import CASES, commands
+from verb_cases import CASES, Baseline
 
 UNITS = [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
 
@@ -32,16 +34,31 @@ def warm(call) -> float:
     return float(np.median(times))
 
 
+def baseline_seconds(baseline: Baseline) -> float:
+    call = baseline.make()
+    seconds(call)
+    return baseline.repeats * warm(call)
+
+
+@functools.cache
+def start_seconds(name: str) -> float:
+    return warm(lambda: subprocess.check_call([sys.executable, "-c", STARTS[name]]))
+
+
+def against_floor(command: Command, time: float) -> str:
+    floor, label = start_seconds(command.start), f"the floor of starting {command.start}"
+    if command.work is not None:
+        work = command.work()
+        floor, label = floor + baseline_seconds(work), f"starting {command.start} + {work.label}"
+    return f"{floor / time:.3g}× {label}"
+
+
 def measure(name: str) -> list[str]:
     call, baseline = CASES[name]()
     first, again = seconds(call), warm(call)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # Linux counts kilobytes
-    cells = [in_units(first), in_units(again), f"{peak:.0f}"]
-    if baseline is None:
-        return [*cells, ""]
-    label, other = baseline()
-    other()
-    return [*cells, f"{warm(other) / again:.3g}× {label}"]
+    ratio = f"{baseline_seconds(baseline) / again:.3g}× {baseline.label}"
+    return [in_units(first), in_units(again), f"{peak:.0f}", ratio]
 
 
 def run(arguments: list[object], environment: dict[str, str]) -> tuple[float, float]:
@@ -60,13 +77,17 @@ def main(words: list[str]) -> None:
     print_header("verb", "first call", "warm", "peak MB", "speed over the baseline")
     for name in chosen(CASES):
         print_row(name, *json.loads(subprocess.check_output([sys.executable, __file__, "-", name])))
-    print_header("command", "first run", "warm", "peak MB")
+    print_header("command", "first run", "warm", "peak MB", "warm speed over the baseline")
     with tempfile.TemporaryDirectory() as folder:
         known = commands(Path(folder))
+        results = {}
         for index, name in enumerate(chosen(known)):
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache-{index}"}
-            (first, peak), (again, _) = (run(known[name], environment) for _ in range(2))
-            print_row(name, in_units(first), in_units(again), f"{peak:.0f}")
+            results[name] = [run(known[name].arguments, environment) for _ in range(2)]
+        # The baselines come last, since a child's peak memory starts from its parent's.
+        for name, ((first, peak), (again, _)) in results.items():
+            ratio = against_floor(known[name], again)
+            print_row(name, in_units(first), in_units(again), f"{peak:.0f}", ratio)
 
 
 if __name__ == "__main__":
