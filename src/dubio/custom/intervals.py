@@ -138,7 +138,10 @@ def calibrated_threshold(
     found = jax.lax.cond(status == Status.CONVERGED, calibrated, lambda: nothing)
     thresholds = jnp.interp(table.nodes, found.knots, found.thresholds)
     is_inside = walled.ratios <= thresholds
-    status = downgrade(status, ~(is_inside & (thresholds > limit)).any(), Status.UNRESOLVED)
+    # Deep inside, a threshold is only a loose bound. At the wall, it would have set the end.
+    is_wall = jnp.pad(walled.ratios == WALL, 1)
+    is_cut = is_inside & (is_wall[:-2] | is_wall[2:]) & (thresholds > limit)
+    status = downgrade(status, ~is_cut.any(), Status.UNRESOLVED)
     # An open end makes the interval long, and so would excuse any error of the others.
     is_open = is_inside[0] | is_inside[-1]
     is_precise = ~is_open | (found.error <= 2 * precision * maxima.widths[index, 0])
