@@ -12,8 +12,8 @@ from timing import print_header, print_row
 
 import dubio
 from dubio.bayes.posterior import summarise
+from dubio.combining import ranking
 from dubio.io.grouped import read_grouped
-from dubio.report import ranking
 
 CL = 0.6827
 compilations = []

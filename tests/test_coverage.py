@@ -47,6 +47,52 @@ def test_the_correlated_solver_conditions_its_toys_too():
     assert (np.abs(found - LEVELS) < three_standard_errors(3000)).all()
 
 
+def one_source(values, stat, correlation, epsilon, syst=1.0):
+    size, law = len(values), dubio.ErrorOnError.from_epsilon(epsilon)
+    source = dubio.Source("shared", np.full(size, syst), correlation, law)
+    return dubio.correlated(values, stat**2 * np.eye(size), [source])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("correlation", "stat", "epsilon"), [(0.5, 1, 0.5), (0.5, 1, 1), (0.9, 0.8, 1)]
+)
+def test_a_shared_source_that_rivals_the_known_errors_is_covered(correlation, stat, epsilon):
+    """With one estimate for the data and the toys, the last two cover about 61%."""
+    found = coverage(one_source(np.zeros(10), stat, correlation, epsilon), 4000)
+    assert (found > LEVELS - three_standard_errors(4000)).all()
+    assert found[0] < 0.78
+
+
+@pytest.mark.slow
+def test_the_goodness_of_fit_raises_few_false_alarms_beside_a_shared_source():
+    """Toys from the most probable scale raise 12% in place of 5%."""
+    toys = dubio.simulate(1, one_source(np.zeros(10), 1, 0.5, 1), 0.0, 1000)
+    alarms = np.mean(dubio.goodness_of_fit(toys, toys=400).p_value < 0.05)
+    assert 0.005 < alarms < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 1000)
+
+
+@pytest.mark.slow
+def test_an_interval_holds_the_far_values_that_a_test_accepts():
+    """A tiny quoted source explains a large shift, so the threshold leaps above q again."""
+    data = one_source(np.linspace(-4, 4, 10), 3, 0.9, 1, syst=0.005)
+    places = np.array([0.0, 2.4, 6.0, 40.0])
+    p_values = dubio.tension(data, prediction=places, precision=0.1).p_value
+    pieces = dubio.interval(data, 0.9545, precision=0.1).pieces
+    is_inside = ((pieces[:, :1] <= places) & (places <= pieces[:, 1:])).any(0)
+    assert list(is_inside) == list(p_values > 0.0455) == [True, False, True, False]
+
+
+@pytest.mark.slow
+def test_a_source_of_high_rank_has_an_interval_though_its_threshold_is_high():
+    data = one_source(np.linspace(-1.9, 1.9, 40), 1, 0.95, 0.5)
+    upper = dubio.interval(data, 0.9545, precision=0.1).upper
+    assert dubio.likelihood_ratio(data, upper) > 60
+    assert dubio.tension(data, prediction=upper, precision=0.1).p_value == pytest.approx(
+        0.0455, rel=0.4
+    )
+
+
 @pytest.mark.parametrize("epsilon", [0.1, 0.3, 0.5, 1])
 @pytest.mark.parametrize(("known", "square"), [(0, 3), (1, 0.2), (1, 9), (400, 1600), (0.1, 1e4)])
 def test_the_averaged_scale_is_an_integral_over_the_bias(epsilon, known, square):

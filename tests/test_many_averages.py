@@ -12,8 +12,8 @@ from scipy import integrate, stats
 import dubio
 from dubio.bayes.posterior import summarise
 from dubio.bayes.ragged import summarise_ragged
+from dubio.combining.ranking import averages
 from dubio.report.averages import averages_csv, averages_report, averages_text
-from dubio.report.ranking import averages
 
 LEVELS = np.array([0.5, 0.15865, 0.84135])
 ENDS = ("value", "lower", "upper")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import dubio
+from dubio.combining.ranking import averages
 from dubio.io.pdg_database import read_pdg, read_review
-from dubio.report.ranking import averages
 
 
 @pytest.fixture

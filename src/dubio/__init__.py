@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dubio.bayes.prior import Prior as Prior
     from dubio.bayes.prior import normal_prior as normal_prior
     from dubio.bayes.prior import prior as prior
+    from dubio.combining.ranking import averages as averages
     from dubio.combining.result import Combination as Combination
     from dubio.combining.verb import combine as combine
     from dubio.custom.model import CustomModel as CustomModel
@@ -52,7 +53,6 @@ if TYPE_CHECKING:
     from dubio.model.variations import leave_one_out as leave_one_out
     from dubio.model.variations import with_correlation as with_correlation
     from dubio.model.variations import with_epsilon as with_epsilon
-    from dubio.report.ranking import averages as averages
     from dubio.sampling.chains import Samples as Samples
     from dubio.sampling.chains import sample as sample
     from dubio.study.results import open_study as open_study
@@ -68,7 +68,7 @@ _MODULES = {
     "combining.result": ("Combination",),
     "combining.verb": ("combine",),
     "custom.model": ("CustomModel", "custom_model"),
-    "report.ranking": ("averages",),
+    "combining.ranking": ("averages",),
     "sampling.chains": ("Samples", "sample"),
     "study.results": ("open_study",),
     "toys.expectation": ("expectation",),

@@ -27,9 +27,9 @@ def averages(
     """Average each group in SOURCE, and rank where errors on errors change the answer most."""
     from dubio.cli import cache
     from dubio.cli.commands import print_report, progress_console
+    from dubio.combining.ranking import averages as averaged
     from dubio.io import outputs
     from dubio.report.averages import averages_csv, averages_report, averages_text
-    from dubio.report.ranking import averages as averaged
 
     if csv is not None:
         outputs.require_output(csv, [".csv"], [source])

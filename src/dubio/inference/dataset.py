@@ -92,7 +92,7 @@ class Dataset(NamedTuple):
             mu = self.best if point is None else point
             return experiments.where_doubted(true_errors(terms, mu, point is None))
         if point is None:
-            return true_variances(profile.system, profile.hint, is_free=True)
+            return true_variances(profile.system, profile.hint)
         found = profile.held(point[:, None])
         return true_variances(held_at(profile.system, point[:, None]), found.log_scales)
 

@@ -205,7 +205,7 @@ class CorrelatedExperiments:
     def estimate(self, toys: System, fits: ToyFits, is_free: bool) -> Array:
         assert fits.log_scales is not None
         system = toys if is_free else self.held(toys)
-        return true_variances(system, fits.log_scales[int(is_free)], is_free, of_toy=True)
+        return true_variances(system, fits.log_scales[int(is_free)], of_toy=True)
 
     def rescaled(self, truth: Array) -> tuple["CorrelatedExperiments", Array]:
         return self, truth

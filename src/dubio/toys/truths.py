@@ -72,21 +72,17 @@ def _powers(system: System, of_toy: bool) -> Array:
     return jnp.where(is_conditioned(system), 1.0, -2 * epsilon if of_toy else 0.55 * epsilon**2)
 
 
-def true_variances(
-    system: System, log_scales: Array, is_free: bool = False, of_toy: bool = False
-) -> Array:
+def true_variances(system: System, log_scales: Array, of_toy: bool = False) -> Array:
     """Descend D'Agostini's line from Cowan's fit, whose own scales shrink too far.
 
-    Unless μ `is_free`, each scale is then averaged, with the others held.
+    Each scale is then averaged, with the others held.
     """
     rows = system.rows
 
     def update(_: Array, log_scales: Array) -> Array:
         return log(solve_at(system, log_scales).next_marginal_scales)
 
-    log_scales = lax.fori_loop(0, _STEPS - (not is_free), update, log_scales)
-    if is_free:
-        return jnp.exp(log_scales) * rows.quoted
+    log_scales = lax.fori_loop(0, _STEPS - 1, update, log_scales)
     found, least = solve_at(system, log_scales), float(jnp.finfo(log_scales.dtype).tiny) ** 0.4
     # A source's directions are unequal, and those along its biases stand for all.
     share = jnp.clip(found.bias_leverages, least, 1.0)
@@ -99,7 +95,7 @@ def true_variances(
 
 
 def true_errors(terms: Terms, mu: Array, is_free: bool = False) -> Array:
-    """Do as `true_variances`. For whole errors and μ fixed, that is Cowan's own estimate."""
+    """Average each scale with μ fixed, or else descend D'Agostini's line with μ free."""
     is_used, residuals = terms.precision > 0, terms.values - mu[None]
     known = 0.0 if terms.known is None else terms.known
     doubt = terms.doubt / (1 - terms.doubt)
