@@ -204,12 +204,9 @@ def _tensions(_: Array, seed: Array, apart: Correlated, limit: _Limit) -> Result
 def _tested(
     test: Callable[..., Significance], model: Model, seed: Array, limit: _Limit, **options: Any
 ) -> Result:
-    """A large model's few toys would not be worth their compiling, unless more are asked for."""
-    budget = budget_of(model)
-    method = "bartlett" if budget.is_large and limit.toys is None else "toys"
-    toys = limit.toys or int(budget.most * _TEST_SHARE)
-    found = test(model, method=method, key=seed, toys=toys, **options)
-    return vars(found) | {"by_toys": jnp.full(found.status.shape, method == "toys")}
+    toys = limit.toys or int(budget_of(model).most * _TEST_SHARE)
+    found = test(model, key=seed, toys=toys, **options)
+    return vars(found) | {"by_toys": jnp.full(found.status.shape, True)}
 
 
 def _row(result: Result, index: int) -> Result:

@@ -104,8 +104,7 @@ def _methods(parameter: Parameter) -> Section:
 
 def _tests(report: Result) -> Iterator[str]:
     fitness = report["goodness_of_fit"]
-    name = "Q" if fitness["by_toys"] else "corrected Q"
-    observed = f"{name} = {fitness['statistic']:.1f} with N − P = {fitness['freedom']}; "
+    observed = f"Q = {fitness['statistic']:.1f} with N − P = {fitness['freedom']}; "
     yield "Goodness of fit: " + observed * math.isfinite(fitness["statistic"]) + _p_value(fitness)
     for test in report["tensions"]:
         yield f"Tension between {' and '.join(test['between'])}: {_p_value(test)}"
@@ -117,7 +116,7 @@ def _p_value(test: Result) -> str:
         return "undefined." if test["status"] == "undefined" else f"failed ({test['status']})."
     bartlett = f"Bartlett gives {test['bartlett_p_value']:.2g}."
     if error == 0:  # with ε = 0, χ² is exact
-        return f"p = {p_value:.2g} ({sigmas:.1f}σ){'' if test['by_toys'] else ' by Bartlett'}."
+        return f"p = {p_value:.2g} ({sigmas:.1f}σ)."
     if error >= p_value:
         return f"p < {3 * error:.1g}, beyond the reach of the toys. {bartlett}"
     spread = f" ± {error:.1g}" * (test["status"] == "imprecise")

@@ -17,7 +17,6 @@ class Budget(NamedTuple):
     most: float  # toys at one point
     is_costly: bool  # whether a control variate is cheap beside a toy
     spacing: float = 0.2  # of the points, in the coordinate of the landmarks
-    is_large: bool = False
 
 
 def budget_of(model: Model, is_hurried: bool = False) -> Budget:
@@ -35,9 +34,8 @@ def budget_of(model: Model, is_hurried: bool = False) -> Budget:
         block = GROUPS * -(-(4 if on_cpu() else 1) * lanes // GROUPS)
         if step > LARGE_STEP:  # its q is nearer a parabola, and its threshold flatter
             time = _HURRIED_MICROSECONDS if is_hurried else _MICROSECONDS
-            return Budget(
-                block, max(time / (80 * step), 3.0 * block), True, min(step / 40 + 0.2, 0.8), True
-            )
+            spacing = min(step / 40 + 0.2, 0.8)
+            return Budget(block, max(time / (80 * step), 3.0 * block), True, spacing)
         return Budget(block, min(_MICROSECONDS / (40 * step), 2**22), True)
     block = 408 if on_cpu() else GROUPS * rows_within(2**19 // GROUPS, size)
     most = max(2**24 * min(1.0, (16 / size) ** 2), 2**20)  # a toy's cost grows as N²
