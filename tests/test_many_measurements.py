@@ -55,7 +55,9 @@ def test_the_posterior(data):
 
 
 @pytest.mark.slow
-def test_derivatives_inside_jit(x64):
+def test_derivatives_inside_jit(x64, monkeypatch):
+    monkeypatch.setattr("dubio.fitting.landmarks._MANY_WHEN_TRACED", SIZE - 1)
+
     def results(*data):
         own = model(*data)
         return dubio.interval(own, 0.9999, "wilks").upper + dubio.posterior(own).mean

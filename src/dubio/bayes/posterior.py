@@ -116,7 +116,7 @@ def summarise(
 
     if prior is not None:  # it may raise a peak at any measurement
         return run(False)
-    return sparse_if_enough(run, model.size, lambda found: found[0]["status"])
+    return sparse_if_enough(run, model, lambda found: found[0]["status"])
 
 
 def with_levels(model: Model, probabilities: Any, prior: Prior | None) -> tuple[Any, list[Array]]:

@@ -14,12 +14,14 @@ from dubio.errors import Status
 from dubio.fitting.fit import Fit, best_fit
 from dubio.fitting.minima import MANY, local_minima
 from dubio.fitting.search import lowest
+from dubio.model.independent import Independent
 from dubio.model.likelihood import derivatives
 from dubio.model.terms import Standardised, Terms
 from dubio.numerics.precision import Array, is_traced
 
 _SAME_MINIMUM = 1e-2  # in widths
 _SPARSE_ANCHORS = 8
+_MANY_WHEN_TRACED = 500  # measurements; a trace must compile both surveys
 
 
 class Landmarks(NamedTuple):
@@ -69,10 +71,10 @@ def sparse_survey(standard: Standardised) -> tuple[Fit, Landmarks, Array]:
 
 
 def sparse_if_enough(
-    run: Callable[[bool], Any], size: int, status_of: Callable[[Any], Array]
+    run: Callable[[bool], Any], model: Independent, status_of: Callable[[Any], Array]
 ) -> Any:
     """Return `run(is_sparse)`: sparse for many measurements, unless that fails in some row."""
-    if size <= MANY:
+    if model.size <= (_MANY_WHEN_TRACED if is_traced(model) else MANY):
         return run(False)
     found = run(True)
     status = status_of(found)

@@ -23,7 +23,8 @@ from dubio.numerics.precision import Array
 
 MANY = 100  # measurements; above this, whole stretches of starts are ruled out at once
 _STRETCH = 32  # starts
-_LANES = 4  # the starts of each row that descend together
+_WORTH_SIFTING = 1024  # values in a block; fewer would not repay the compiling
+_LANES = 2  # the starts of each row that descend together
 
 
 class Minima(NamedTuple):
@@ -43,7 +44,7 @@ def local_minima(terms: Terms) -> Minima:
 
 def global_minimum(terms: Terms) -> Array:
     """Return the lowest of the `local_minima`."""
-    if terms.values[0].size == 1 or not on_cpu():
+    if len(terms.values) > MANY or terms.values.size <= _WORTH_SIFTING or not on_cpu():
         return lowest(*local_minima(terms))
     return _sifted(lax.stop_gradient(terms))
 

@@ -109,7 +109,7 @@ def analytic_interval(model: Model, cl: Any, is_corrected: Any, parameters: Any 
 
     if not isinstance(model, Independent):
         return run(False)
-    return sparse_if_enough(run, model.size, lambda found: found.status)
+    return sparse_if_enough(run, model, lambda found: found.status)
 
 
 def calibrated_interval(
