@@ -31,9 +31,7 @@ def random_starts(system):
     shape = (STARTS, *system.rows.rank.shape)
     chance, size, coin = jax.random.uniform(jax.random.key(0), (3, *shape))
     starts = jnp.where(coin < chance[:, :1], 12 * size, 0.0) * (system.rows.doubt > 0)
-    return descents.descend(
-        system, starts, jnp.ones(shape[::2], bool), jnp.full(shape[2], 1e-4)
-    ).deviances.min(0)
+    return descents.descend(system, starts, jnp.ones(shape[::2], bool), 1e-4).deviances.min(0)
 
 
 def every_gap(model):

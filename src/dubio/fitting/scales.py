@@ -19,12 +19,12 @@ from dubio.model.status import downgrade
 from dubio.model.system import System
 from dubio.numerics.derivatives import custom_jvp
 from dubio.numerics.elementary import computed_once, log1p
-from dubio.numerics.matrices import inner, invert, with_diagonal_added
+from dubio.numerics.matrices import first_largest, inner, invert, with_diagonal_added
 from dubio.numerics.precision import Array
 
 _SUSPICIOUS = 1.0
-_LOOSE = 2e-3  # a tolerance that is enough to rank minima
 _INFLATED = 1.5  # in ln τ, above the least
+_ROOM_FOR_SEVERAL = 5.0  # in ln τ too; with less, one start for each suspect finds every minimum
 
 
 class Effort(NamedTuple):
@@ -32,12 +32,13 @@ class Effort(NamedTuple):
     suspects: int  # the most that get descents of their own
     mixtures: int  # further starts, which inflate arbitrary subsets of the sources
     rounds: int  # of neighbours, at most
-    is_thorough: bool = False  # whether every source is a suspect
+    jumps: int = 0  # the most neighbours in a round that change several sources at once
+    is_thorough: bool = False  # whether every source is a suspect, and every minimum is wanted
     is_frugal: bool = False  # whether a large model keeps only the suspects that stand out
 
 
-THOROUGH = Effort(1e-11, 32, 256, 6, is_thorough=True)
-PRECISE = Effort(1e-10, 16, 48, 3)
+THOROUGH = Effort(1e-11, 32, 256, 6, jumps=256, is_thorough=True)
+PRECISE = Effort(1e-10, 16, 48, 3, jumps=48)
 PROFILE = PRECISE._replace(tolerance=1e-7, is_frugal=True)
 TOYS = Effort(1e-4, 8, 24, 2)
 ROUGH = Effort(1e-2, 6, 3, 0, is_frugal=True)
@@ -47,54 +48,46 @@ ROUGH = Effort(1e-2, 6, 3, 0, is_frugal=True)
 def search(system: System, effort: Effort, hint: Array | None = None) -> Minima:
     """Return the minima of every row. `hint` is a likely ln τ, and is tried unless NaN.
 
-    Where a row has several starts, only the best is taken to the full tolerance.
+    Only the best is taken to the full tolerance. The others are minima only if `is_thorough`.
     """
     system, hint = lax.stop_gradient((system, hint))
     effort = _affordable(system, effort)
-    first, is_wanted = starting_points(system, effort, hint)
-    tight = max(effort.tolerance, 64 * float(jnp.finfo(first.dtype).eps))
-    if tight >= _LOOSE or len(first) == 1:
-        return descend(system, first, is_wanted, jnp.full(first.shape[-1], tight))
+    first, is_first_wanted = starting_points(system, effort, hint)
+    tolerance = max(effort.tolerance, 64 * float(jnp.finfo(first.dtype).eps))
+    descended = functools.partial(
+        descend, system, tolerance=tolerance, keeps_all=effort.is_thorough
+    )
+    if effort.rounds == 0:
+        return descended(first, is_first_wanted)
+    slots, tries = jnp.arange(len(first))[:, None], is_first_wanted.sum(0)
+    switches = 2 * min(len(first[0]), effort.suspects)
 
     def one_round(state: Any) -> Any:
-        found, starts, is_wanted, is_loose, count = state
-        new = descend(system, starts, is_wanted, jnp.where(is_loose, _LOOSE, tight))
-        has_improved = new.deviances.min(0) < found.deviances.min(0) - 1e-3
-        is_finished = is_wanted.any(0) & ~is_loose
-        # The finished minimum must stay ahead of its own rough copies.
-        margin = 1e3 * jnp.finfo(first.dtype).eps * (1 + jnp.abs(new.deviances.min(0)))
-        old = jnp.where(
-            is_finished[None],
-            jnp.maximum(found.deviances, (new.deviances.min(0) + margin)[None]),
-            found.deviances,
-        )
-        is_lower = new.deviances < old
+        found, starts, is_wanted, count = state
+        new = descended(starts, is_wanted)
+        gain = found.deviances.min(0) - new.deviances.min(0)
+        # Copies of one minimum must not crowd out the others that the first round found.
+        is_record = (slots == first_largest(-new.deviances)[None]) & (gain > 1e-7)[None]
+        may_replace = (count == 0) | (slots >= len(first) - switches) | is_record
+        is_lower = may_replace & (new.deviances < found.deviances)
         found = Minima(
             jnp.where(is_lower[:, None], new.log_scales, found.log_scales),
-            jnp.where(is_lower, new.deviances, old),
+            jnp.where(is_lower, new.deviances, found.deviances),
             jnp.where(is_lower, new.is_settled, found.is_settled),
         )
-        starts, is_wanted = _neighbours(system, effort, found.best().log_scales, first)
-        is_wanted &= (has_improved & is_loose & (count < effort.rounds))[None]
-        goes_on, is_best = (
-            is_wanted.any(0),
-            jnp.arange(len(first))[:, None] == found.deviances.argmin(0)[None],
-        )
-        is_wanted = jnp.where(goes_on[None], is_wanted, is_best & is_loose[None])
-        return (
-            found,
-            jnp.where(goes_on[None, None], starts, found.log_scales),
-            is_wanted,
-            goes_on,
-            count + 1,
-        )
+        starts, is_wanted = _neighbours(system, effort, found.best().log_scales, first, tries)
+        goes_on = (gain > 1e-3) & (tries > 1) & (count < effort.rounds)
+        return found, starts, is_wanted & goes_on[None], count + 1
 
-    nothing = Minima(first, jnp.full(is_wanted.shape, jnp.inf), is_wanted & False)
-    state = nothing, first, is_wanted, is_wanted.sum(0) > 1, 0
+    nothing = Minima(first, jnp.full(is_first_wanted.shape, jnp.inf), is_first_wanted & False)
+    state = nothing, first, is_first_wanted, 0
     return lax.while_loop(lambda state: state[2].any(), one_round, state)[0]
 
 
 def _affordable(system: System, effort: Effort) -> Effort:
+    scales = len(system.rows.rank)
+    if scales < 2 or (2**scales <= effort.mixtures and not effort.is_thorough):
+        effort = effort._replace(rounds=0)  # the first starts leave no neighbour untried
     if not system.is_large:
         return effort._replace(is_frugal=False)
     if effort.is_frugal:
@@ -102,23 +95,44 @@ def _affordable(system: System, effort: Effort) -> Effort:
     return effort._replace(suspects=min(effort.suspects, 16), mixtures=min(effort.mixtures, 48))
 
 
-def _neighbours(system: System, effort: Effort, best: Array, first: Array) -> tuple[Array, Array]:
-    """Return starts that switch one inflation on or off, in the shape of the `first` ones."""
+def _neighbours(
+    system: System, effort: Effort, best: Array, first: Array, tries: Array
+) -> tuple[Array, Array]:
+    """Return starts in the shape of the `first` ones, and which are wanted.
+
+    They are the best minimum itself, as the rival; jumps, no more than the row's first `tries`;
+    and those that switch one inflation on or off.
+    """
     rows = system.rows
     least = -log1p(rows.doubt * rows.rank)
-    raised = best - least
+    raised = computed_once(best - least)
     is_inflated = raised > _INFLATED
-    high = jnp.where(rows.doubt > 0, raised.max(0, keepdims=True) + 2, 0.0)
+    high = computed_once(jnp.where(rows.doubt > 0, raised.max(0, keepdims=True) + 2, 0.0))
     is_chosen = _leading(raised + first[2], effort.suspects)
     switched = jnp.where(is_inflated, 0.0, high)[None]
     # The others stay, or else make room: they rise if it is switched off, and fall if on.
     is_off = (is_chosen & is_inflated[None]).any(1, keepdims=True)
     moved = jnp.where(is_off, jnp.maximum(raised, high / 2)[None], raised[None] / 4)
-    starts = jnp.concatenate([jnp.where(is_chosen, switched, x) for x in (raised[None], moved)])
-    is_wanted = jnp.tile((is_chosen & (rows.doubt > 0)[None]).any(1), (2, 1))
-    is_wanted &= is_inflated.sum(0, keepdims=True) >= (1 if effort.is_thorough else 2)
-    spare = [(len(first) - len(starts), 0), (0, 0)]
-    return jnp.pad(least[None] + starts, [*spare, (0, 0)]), jnp.pad(is_wanted, spare)
+    switches = [jnp.where(is_chosen, switched, x) for x in (raised[None], moved)]
+    is_switch_wanted = (is_chosen & (rows.doubt > 0)[None]).any(1)
+
+    slots = np.arange(len(first) - 2 * len(is_chosen))[:, None]
+    is_kept, heights = _jumps(len(slots), len(best))
+    jumps = jnp.where(is_kept, raised[None], heights * high[None])
+    inflated = is_inflated.sum(0, keepdims=True)
+    is_jump_wanted = (slots == 0) | (slots < jnp.minimum(tries, effort.jumps)[None]) & (
+        inflated > 1
+    )
+    starts = computed_once([least[None] + x for x in (jumps, *switches)])
+    is_wanted = jnp.concatenate([is_jump_wanted, is_switch_wanted, is_switch_wanted])
+    return jnp.concatenate(starts), is_wanted & (inflated >= (1 if effort.is_thorough else 2))
+
+
+def _jumps(count: int, scales: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return fixed, arbitrary scales to keep, and inflations for the rest. The first keeps all."""
+    keeps, coins, sizes = np.random.default_rng(1).random((3, count, scales, 1))
+    keeps[0] = 0
+    return keeps < max(1 - 5 / scales, 0.4), (coins < 0.55) * (0.3 + 0.8 * sizes)
 
 
 def _leading(scores: Array, most: int) -> Array:
@@ -154,19 +168,24 @@ def starting_points(system: System, effort: Effort, hint: Array | None) -> tuple
     mixtures = _mixtures(min(effort.mixtures, 2 ** min(count, 16)), count)[..., None]
     plain, hint = quoted.next_log_scales, least * jnp.nan if hint is None else hint
     misfit = jnp.sum(suspicion, 0, where=is_suspect & (suspicion > _SUSPICIOUS))
-    mixed = 8 * misfit + 48 if effort.is_thorough else 1.5 * misfit - 6
+    # Inflating a source by 1 in ln τ costs n + 1/(2ε²), so this bounds the sum of all inflations.
+    room = quoted.deviance * jnp.max(rows.doubt / (1 + rows.doubt * rows.rank), 0)
+    are_several = (suspects > 1) & (effort.is_thorough | (room > _ROOM_FOR_SEVERAL))
+    mixed = 8 * misfit + 48 if effort.is_thorough else 1.5 * jnp.minimum(misfit - 4, room - 8)
     mixed = jnp.where(suspects > 1, jnp.minimum(mixed, 2.0**suspects), 0.0)
     # Plain; plain if there was a hint; blame every suspect; blame one; trust one; mixtures.
     families = [
         (jnp.where(jnp.isnan(hint), plain, hint) - least, suspects >= 0),
         (plain - least, (suspects > 0) & ~jnp.isnan(hint[0])),
-        (jnp.where(is_suspect, inflation, 0.0), suspects > 1),
+        (jnp.where(is_suspect, inflation, 0.0), are_several),
         (jnp.where(is_chosen, inflation[None], 0.0), is_worthwhile),
-        (jnp.where(is_chosen, 0.0, largest[None]), is_worthwhile & (suspects > 1)[None]),
+        (jnp.where(is_chosen, 0.0, largest[None]), is_worthwhile & are_several[None]),
         (mixtures * largest[None], np.arange(len(mixtures))[:, None] < mixed[None]),
     ]
-    raised = jnp.concatenate([x if x.ndim == 3 else x[None] for x, _ in families])
-    return least[None] + raised, jnp.concatenate([jnp.atleast_2d(x) for _, x in families])
+    starts = [least[None] + lax.broadcast_to_rank(x, 3) for x, _ in families]
+    return jnp.concatenate(computed_once(starts)), jnp.concatenate(
+        [jnp.atleast_2d(x) for _, x in families]
+    )
 
 
 def _suspicion(quoted: Solution) -> tuple[Array, Array]:

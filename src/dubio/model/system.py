@@ -19,7 +19,7 @@ from dubio.model.sources import aligned, joined, product, stacked, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
 from dubio.numerics.derivatives import no_second_derivative
-from dubio.numerics.matrices import orthonormalise, with_diagonal_added
+from dubio.numerics.matrices import mixed, orthonormalise, with_diagonal_added
 from dubio.numerics.precision import Array, is_traced, namespace
 
 LARGE_STEP = 8.0
@@ -267,5 +267,5 @@ def covariance_of(system: System, variances: Array) -> Array:
     if system.matrices is None:
         return diagonal
     (known, doubted), size = system.matrices, len(diagonal)
-    summed = (doubted.reshape(-1, size**2).T @ shared).reshape(size, size, -1)
+    summed = mixed(doubted.reshape(-1, size**2), shared).reshape(size, size, -1)
     return with_diagonal_added(summed + known[..., None], diagonal)

@@ -4,6 +4,7 @@ None of this calls LAPACK. Its batched calls block XLA's threads, and two at onc
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -11,9 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dubio.numerics.batching import on_cpu
 from dubio.numerics.derivatives import change
 from dubio.numerics.elementary import computed_once, fold, log
 from dubio.numerics.precision import Array
+
+_SHORT_SUM, _LIBRARY_SUM = 32, 4096  # terms in each sum, and in all
 
 
 def invert(matrix: Array, is_symmetric: bool = True) -> tuple[Array, Array]:
@@ -42,11 +46,10 @@ def _swept(matrix: Array, is_symmetric: bool) -> tuple[Array, Array]:
             )
         is_kept = ((index != k)[:, None] & (index != k)[None])[..., None]
         swept = jnp.where(is_kept, swept, 0.0) - column[:, None] * computed_once(row / pivot)[None]
-        return swept, log_determinant + log(pivot[0])
+        return swept, log_determinant + log(-pivot[0])
 
-    start = matrix, jnp.zeros_like(matrix[0, 0])
-    swept, log_determinant = lax.fori_loop(0, len(matrix), sweep, start, unroll=2)
-    return -swept, log_determinant
+    start = -matrix, jnp.zeros_like(matrix[0, 0])  # the sweeps change the inverse's sign
+    return lax.fori_loop(0, len(matrix), sweep, start, unroll=2)
 
 
 @_swept.defjvp
@@ -153,8 +156,19 @@ def times(matrix: Array, columns: Array) -> Array:
 def inner(left: Array, right: Array) -> Array:
     """Return leftᵀ right, for `left` of shape (N, M, L)."""
     if right.ndim == 2:
-        return (left * right[:, None]).sum(0)
-    return (left[:, :, None] * right[:, None]).sum(0)
+        return inner(left, right[:, None])[:, 0]
+    terms = left[:, :, None] * right[:, None]
+    return wide_inner(left, right) if is_worth_unrolling(terms.shape) else terms.sum(0)
+
+
+def is_worth_unrolling(shape: tuple[int, ...]) -> bool:
+    """Return whether XLA would leave a short sum over this first axis to a slower library call."""
+    return (
+        on_cpu()
+        and len(shape) > 1
+        and 0 < shape[0] <= _SHORT_SUM
+        and math.prod(shape) >= _LIBRARY_SUM
+    )
 
 
 def wide_inner(left: Array, right: Array) -> Array:
@@ -163,3 +177,10 @@ def wide_inner(left: Array, right: Array) -> Array:
     zeros = jnp.zeros(jnp.broadcast_shapes(left[0, :, None].shape, right[:1].shape), left.dtype)
     summed = fold(lambda total, x: total + x[0][:, None] * x[1][None], zeros, (left, right))
     return computed_once(summed)
+
+
+def mixed(table: Array, weights: Array) -> Array:
+    """Return tableᵀ weights, for a table (S, M) that all the lanes of weights (S, L) share."""
+    if not is_worth_unrolling((*table.shape, weights.shape[-1])):
+        return table.T @ weights
+    return wide_inner(table[..., None], weights[:, None])[:, 0]
