@@ -38,7 +38,8 @@ def turning_points(profile: AnyProfile, landmarks: Landmarks, reach: Array) -> A
 
     Every minimum is an anchor, so two neighbouring anchors have one maximum between them at most.
     """
-    (anchors, widths), bits = landmarks, _PEAK_BITS
+    anchors, widths = landmarks
+    bits: Array = _PEAK_BITS
     if isinstance(profile, Profile):  # a step is cheap, so count from the widths, not the gaps
         gaps = jnp.diff(anchors) / jnp.minimum(widths[:-1], widths[1:])
         bits += jnp.log2(gaps.max(initial=1.0))
