@@ -69,7 +69,8 @@ def _powers(system: System, of_toy: bool) -> Array:
     Without that gap or conditioning, the double bootstrap corrects too little there.
     """
     epsilon = jnp.sqrt(jnp.clip(system.rows.doubt / 2, 0.01, 1.0))
-    return jnp.where(is_conditioned(system), 1.0, -2 * epsilon if of_toy else 0.55 * epsilon**2)
+    for_data = jnp.minimum(epsilon**2 * (0.5 + 1 / jnp.maximum(system.rows.rank, 1)), 1.0)
+    return jnp.where(is_conditioned(system), 1.0, -2 * epsilon if of_toy else for_data)
 
 
 def true_variances(system: System, log_scales: Array, of_toy: bool = False) -> Array:
