@@ -6,7 +6,15 @@ import baselines
 import jax
 import numpy as np
 from gvm import gvm_top_mass
-from timing import many_sources, print_header, print_row, seconds, source_arrays, warm_seconds
+from timing import (
+    general_designs,
+    many_sources,
+    print_header,
+    print_row,
+    seconds,
+    source_arrays,
+    warm_seconds,
+)
 
 import dubio
 
@@ -59,9 +67,12 @@ def known_errors() -> None:
 def shared_sources() -> None:
     titles = "dubio, µs a toy", "Numba", "Numba, one start", "mean q of the three"
     print_header("design", *titles)
+    one_source = "stat 1, one source with ρ = 0.5, N = 10"
     for name, model, count in (
         ("top mass, eight sources", dubio.read("example:top-mass"), 20_000),
         ("4 sources, N = 6", many_sources(6, 4, stat=0.2), 100_000),
+        (one_source, general_designs()[one_source], 100_000),
+        ("5 sources, N = 12", many_sources(12, 5, stat=1.0), 20_000),
     ):
         arrays = source_arrays(model)
         calls = {"dubio": partial(dubio.toy_likelihood_ratios, 1, model, 0.0, count)} | {

@@ -14,8 +14,9 @@ from jax import lax
 
 from dubio.model.solution import Solution, solve_at
 from dubio.model.system import System, lane_count
+from dubio.numerics.batching import on_cpu
 from dubio.numerics.elementary import computed_once
-from dubio.numerics.matrices import first_largest
+from dubio.numerics.matrices import chosen_of, first_largest
 from dubio.numerics.precision import Array
 
 _MAX_STEPS = 200
@@ -35,11 +36,7 @@ class Minima(NamedTuple):
     def best(self) -> "Minima":
         """Return the lowest of each row, without the first axis."""
         index = first_largest(-self.deviances)
-
-        def lowest(x: Array) -> Array:
-            return jnp.take_along_axis(x, lax.broadcast_to_rank(index, x.ndim), 0, mode="clip")[0]
-
-        return jax.tree.map(lowest, self)
+        return jax.tree.map(lambda x: chosen_of(x, index), self)
 
 
 class _Lanes(NamedTuple):
@@ -62,7 +59,9 @@ def descend(
     end, queue = count * rows, _queue(is_wanted.ravel())  # a job is start × rows + row
     # Wide lanes share a step's overhead, but idle while the last descents end.
     width = max(rows // 48 * 8, min(rows, 72), min(end, 16))
-    width = min(width, lane_count(len(system.rows.mask), scales))
+    size = len(system.rows.mask)
+    width = min(width, lane_count(size, scales))
+    is_unrolled = on_cpu() and 0 < system.shared_count <= 16 and size <= 32 and width > 16
     offsets = rows * jnp.arange(scales, dtype=jnp.int32)[:, None]
 
     def located(job: Array) -> tuple[Array, Array]:
@@ -80,7 +79,7 @@ def descend(
         row, place = computed_once(located(job))
         places = Minima(row[None] + offsets, row, row)
         rival = computed_once(jax.tree.map(lambda x, i: jnp.take(x, i, mode="clip"), table, places))
-        solution = solve_at(system.take(row), lanes.point)
+        solution = solve_at(system.take(row), lanes.point, is_unrolled)
         lanes, is_settled, has_failed = _step(solution, lanes, rival, tolerance, keeps_all)
         is_waiting = (job >= rows) & jnp.isnan(rival.deviances)
         is_done = computed_once((is_settled | has_failed) & ~is_waiting)

@@ -114,9 +114,8 @@ class Solution(NamedTuple):
         if self.inverse.ndim == 2:
             return jnp.where(is_pivot, own, self.inverse - (estimator * self.weighted).sum(1))
         plain = self.inverse - (estimator[:, None] * self.weighted[None]).sum(2)
-        return jnp.where(
-            jnp.eye(len(own), dtype=bool)[..., None] & is_pivot[None], own[None], plain
-        )
+        is_replaced = jnp.eye(len(own), dtype=bool)[..., None] & is_pivot[None]
+        return jnp.where(is_replaced, own[None], plain)
 
     @property
     def estimator(self) -> Array:
@@ -139,9 +138,8 @@ class Solution(NamedTuple):
         biases = jnp.einsum("sij,jl->isl", system.matrices.doubted, self.alpha)
         biases = computed_once(biases * self.variances[None, own:])
         along = inner(biases, self.alpha)
-        found = (wide_inner(self.projector, biases) * biases).sum(0) / jnp.where(
-            along > 0, along, 1
-        )
+        found = (wide_inner(self.projector, biases) * biases).sum(0)
+        found /= jnp.where(along > 0, along, 1)
         mean = leverages[own:] / jnp.maximum(system.rows.rank[own:], 1)
         return jnp.concatenate([leverages[:own], jnp.clip(found, mean, leverages[own:])])
 
@@ -178,16 +176,14 @@ class Solution(NamedTuple):
 
     def _on_pivots(self, columns: Array) -> Array:
         """Return the γ (P, M) that match columns (N, M) on the pivots' rows."""
-        return wide_inner(
-            jnp.where(self.pivoted.is_pivot, self._inverse_pivots[None], 0.0), columns
-        )
+        inverse = jnp.where(self.pivoted.is_pivot, self._inverse_pivots[None], 0.0)
+        return wide_inner(inverse, columns)
 
     def _projected(self, columns: Array, product: Callable[[Array, Array], Array]) -> Array:
         """Return Π columns, for columns (N, M) that are zero on the pivots' rows."""
         moves = (product if self.inverse.ndim == 3 else times)(self.inverse, columns)
-        return moves - product(
-            self.weighted.swapaxes(0, 1), product(self._gamma_estimator, columns)
-        )
+        fitted = product(self._gamma_estimator, columns)
+        return moves - product(self.weighted.swapaxes(0, 1), fitted)
 
     def _traces(self, own: Array, matrix: Array) -> Array:
         system, size = self.system, len(own)
@@ -197,19 +193,29 @@ class Solution(NamedTuple):
         return self.variances * jnp.concatenate(parts)
 
 
-def solve_at(system: System, log_scales: Array) -> Solution:
-    """Return the generalised least-squares fit for ln τ of shape (K, L)."""
+def solve_at(system: System, log_scales: Array, is_unrolled: bool = False) -> Solution:
+    """Return the generalised least-squares fit for ln τ of shape (K, L).
+
+    For a small V that is not diagonal, `is_unrolled` is faster to run and slower to compile.
+    """
     rows, scales = system.rows, computed_once(jnp.exp(log_scales))
-    covariance = covariance_of(system, scales * rows.quoted)
+    covariance = covariance_of(system, scales * rows.quoted, is_unrolled)
     inverse, log_determinant = invert(covariance)
+
+    def weighed(columns: Array) -> Array:
+        if not is_unrolled:
+            return computed_once(solved(covariance, inverse, columns))
+        found = wide_inner(inverse, columns if columns.ndim == 3 else columns[:, None])
+        return found if columns.ndim == 3 else found[:, 0]
+
     problem = pivoted(rows.values, rows.design, diagonal(inverse))
-    weighted = computed_once(solved(covariance, inverse, problem.design))
+    weighted = weighed(problem.design)
     is_fixed = (rows.design == 0).all(0)
     information = with_diagonal_added(inner(problem.design, weighted), is_fixed * 1.0)
     gamma_covariance, log_information = invert(information)
     gamma = computed_once(times(gamma_covariance, inner(weighted, problem.values)))
     residuals = computed_once(problem.values - (problem.design * gamma[None]).sum(1))
-    alpha = computed_once(solved(covariance, inverse, residuals))
+    alpha = weighed(residuals)
     return Solution(
         system,
         scales,

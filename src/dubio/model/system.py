@@ -19,7 +19,7 @@ from dubio.model.sources import aligned, joined, product, stacked, total
 from dubio.model.status import downgrade, measurement_status
 from dubio.numerics.batching import Kernel, on_cpu, over_batch
 from dubio.numerics.derivatives import no_second_derivative
-from dubio.numerics.matrices import mixed, orthonormalise, with_diagonal_added
+from dubio.numerics.matrices import orthonormalise, wide_inner, with_diagonal_added
 from dubio.numerics.precision import Array, is_traced, namespace
 
 LARGE_STEP = 8.0
@@ -39,9 +39,7 @@ class Rows(NamedTuple):
     design: Array  # (N, P, L); a parameter that is held fixed has a column of zeros
     mask: Array  # (N, L)
     known: Array  # (N, L), variances beside the known matrix; huge where masked
-    quoted: (
-        Array  # (K, L): the variance at τ = 1, or for a shared source the multiple of its matrix
-    )
+    quoted: Array  # (K, L): the variance at τ = 1, or the multiple of a shared source's matrix
     variance_scale: Array  # (K, L): the λ/k that is included in `quoted`
     doubt: Array  # (K, L): 2ε²
     rank: Array  # (K, L)
@@ -260,12 +258,13 @@ def diagonal_of(system: System, variances: Array) -> Array:
     return diagonal + known.diagonal()[:, None] + doubted.diagonal(0, 1, 2).T @ shared
 
 
-def covariance_of(system: System, variances: Array) -> Array:
+def covariance_of(system: System, variances: Array, is_unrolled: bool = False) -> Array:
     """Return V, of shape (N, N, L), or (N, L) if it is diagonal."""
     own, shared = split_scales(system, variances)
     diagonal = system.rows.known + own.sum(0)
     if system.matrices is None:
         return diagonal
     (known, doubted), size = system.matrices, len(diagonal)
-    summed = mixed(doubted.reshape(-1, size**2), shared).reshape(size, size, -1)
-    return with_diagonal_added(summed + known[..., None], diagonal)
+    table = doubted.reshape(-1, size**2)
+    summed = wide_inner(table[..., None], shared[:, None]) if is_unrolled else table.T @ shared
+    return with_diagonal_added(summed.reshape(size, size, -1) + known[..., None], diagonal)

@@ -4,7 +4,6 @@ None of this calls LAPACK. Its batched calls block XLA's threads, and two at onc
 """
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -12,12 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dubio.numerics.batching import on_cpu
 from dubio.numerics.derivatives import change
 from dubio.numerics.elementary import computed_once, fold, log
 from dubio.numerics.precision import Array
-
-_SHORT_SUM, _LIBRARY_SUM = 32, 4096  # terms in each sum, and in all
 
 
 def invert(matrix: Array, is_symmetric: bool = True) -> tuple[Array, Array]:
@@ -136,6 +132,11 @@ def first_largest(scores: Array) -> Array:
     return jnp.where(scores == scores.max(0, keepdims=True), index, len(scores) - 1).min(0)
 
 
+def chosen_of(array: Array, index: Array) -> Array:
+    """Return for each lane its own entry of the first axis."""
+    return jnp.take_along_axis(array, lax.broadcast_to_rank(index, array.ndim), 0, mode="clip")[0]
+
+
 def diagonal(matrix: Array) -> Array:
     if matrix.ndim == 2:
         return matrix
@@ -156,19 +157,8 @@ def times(matrix: Array, columns: Array) -> Array:
 def inner(left: Array, right: Array) -> Array:
     """Return leftᵀ right, for `left` of shape (N, M, L)."""
     if right.ndim == 2:
-        return inner(left, right[:, None])[:, 0]
-    terms = left[:, :, None] * right[:, None]
-    return wide_inner(left, right) if is_worth_unrolling(terms.shape) else terms.sum(0)
-
-
-def is_worth_unrolling(shape: tuple[int, ...]) -> bool:
-    """Return whether XLA would leave a short sum over this first axis to a slower library call."""
-    return (
-        on_cpu()
-        and len(shape) > 1
-        and 0 < shape[0] <= _SHORT_SUM
-        and math.prod(shape) >= _LIBRARY_SUM
-    )
+        return (left * right[:, None]).sum(0)
+    return (left[:, :, None] * right[:, None]).sum(0)
 
 
 def wide_inner(left: Array, right: Array) -> Array:
@@ -177,10 +167,3 @@ def wide_inner(left: Array, right: Array) -> Array:
     zeros = jnp.zeros(jnp.broadcast_shapes(left[0, :, None].shape, right[:1].shape), left.dtype)
     summed = fold(lambda total, x: total + x[0][:, None] * x[1][None], zeros, (left, right))
     return computed_once(summed)
-
-
-def mixed(table: Array, weights: Array) -> Array:
-    """Return tableᵀ weights, for a table (S, M) that all the lanes of weights (S, L) share."""
-    if not is_worth_unrolling((*table.shape, weights.shape[-1])):
-        return table.T @ weights
-    return wide_inner(table[..., None], weights[:, None])[:, 0]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dubio.numerics.elementary import computed_once, fold
-from dubio.numerics.matrices import first_largest, without_rounding
+from dubio.numerics.matrices import chosen_of, first_largest, without_rounding
 from dubio.numerics.precision import Array
 
 
@@ -33,48 +33,55 @@ class Pivoted(NamedTuple):
 
 def pivoted(values: Array, design: Array, weights: Array) -> Pivoted:
     """Return the same problem, for values (N, L), a design (N, P, L) and rough weights (N, L)."""
-    size, count, _ = design.shape
+    (size, count), weights = design.shape[:2], lax.stop_gradient(weights)
+    if count == 1:
+        return _about_heaviest(values, design, weights)
     (lanes,) = jnp.broadcast_shapes(values.shape[1:], design.shape[2:], weights.shape[1:])
-    index, weights = jnp.arange(count)[:, None], lax.stop_gradient(weights)
-    units = jnp.abs(lax.stop_gradient(design)).max(0) if count > 1 else jnp.ones((1, 1))
+    index, units = jnp.arange(count)[:, None], jnp.abs(lax.stop_gradient(design)).max(0)
 
     def eliminate(state: Pivoted, _: Array) -> Pivoted:
         values, design, offset, basis, pivots = state
         inverse_units = jnp.where((pivots < 0) & (units > 0), 1 / units, 0.0)
         sizes = jnp.abs(lax.stop_gradient(design)) * inverse_units[None]
         chosen = computed_once(first_largest(weights * sizes.max(1) ** 2))
-        value, row = computed_once((_at(values, chosen), _at(design, chosen)))
+        row = computed_once(chosen_of(design, chosen))
         sizes = jnp.abs(lax.stop_gradient(row)) * inverse_units
         is_chosen = (index == first_largest(sizes)[None]) & (sizes > 0)
-
-        def column_of(x: Array) -> Array:
-            return x[..., 0, :] if count == 1 else jnp.where(is_chosen[None], x, 0.0).sum(1)
-
-        pivot, exists = column_of(row[None])[0], is_chosen.any(0)
-        inverse = jnp.where(exists, 1 / jnp.where(exists, pivot, 1.0), 0.0)
-        shift, column, direction = (
-            computed_once(value * inverse),
-            column_of(design),
-            column_of(basis),
+        pivot, column, direction = (
+            jnp.where(is_chosen[None], x, 0.0).sum(1) for x in (row[None], design, basis)
         )
-        if count > 1:
-            multiples = computed_once(jnp.where(is_chosen, 0.0, row * inverse[None]))[None]
-            design = computed_once(without_rounding(design - column[:, None] * multiples, design))
-            basis = basis - direction[:, None] * multiples
-        values = computed_once(without_rounding(values - column * shift[None], values))
-        pivots = jnp.where(is_chosen, chosen[None], pivots)
-        return Pivoted(values, design, offset + direction * shift[None], basis, pivots)
+        shift = computed_once(_ratio(chosen_of(values, chosen)[None], pivot))
+        multiples = computed_once(jnp.where(is_chosen, 0.0, _ratio(row, pivot)))[None]
+        return Pivoted(
+            computed_once(without_rounding(values - column * shift, values)),
+            computed_once(without_rounding(design - column[:, None] * multiples, design)),
+            offset + direction * shift,
+            basis - direction[:, None] * multiples,
+            jnp.where(is_chosen, chosen[None], pivots),
+        )
 
-    basis, offset = jnp.eye(count, dtype=design.dtype)[..., None], jnp.zeros((count, lanes))
-    state = Pivoted(values, design, offset, basis, jnp.full((count, lanes), -1, jnp.int32))
-    if count == 1:
-        return eliminate(state, index)
-    shapes = (size,), (size, count), (count,), (count, count), (count,)
-    state = Pivoted(*(jnp.broadcast_to(x, (*y, lanes)) for x, y in zip(state, shapes, strict=True)))
-    return fold(eliminate, state, index, weight=16)
+    start = Pivoted(
+        jnp.broadcast_to(values, (size, lanes)),
+        jnp.broadcast_to(design, (size, count, lanes)),
+        jnp.zeros((count, lanes), design.dtype),
+        jnp.broadcast_to(jnp.eye(count, dtype=design.dtype)[..., None], (count, count, lanes)),
+        jnp.full((count, lanes), -1, jnp.int32),
+    )
+    return fold(eliminate, start, index, weight=32)  # a loop: unrolling doubles the compiling
 
 
-def _at(rows: Array, chosen: Array) -> Array:
-    """Return each lane's chosen entry of the first axis."""
-    is_chosen = jnp.arange(len(rows))[:, None] == chosen[None]
-    return jnp.where(is_chosen[:, None] if rows.ndim == 3 else is_chosen, rows, 0.0).sum(0)
+def _about_heaviest(values: Array, design: Array, weights: Array) -> Pivoted:
+    """Do as `pivoted` for one parameter, whose column stays as it is."""
+    column = design[:, 0]
+    chosen = first_largest(weights * lax.stop_gradient(column) ** 2)
+    pivot = chosen_of(column, chosen)
+    shift = computed_once(_ratio(chosen_of(values, chosen), pivot)[None])
+    values, basis = (
+        without_rounding(values - column * shift, values),
+        jnp.ones_like(design[:1, :, :1]),
+    )
+    return Pivoted(values, design, shift, basis, jnp.where(pivot == 0, -1, chosen)[None])
+
+
+def _ratio(entries: Array, pivot: Array) -> Array:
+    return jnp.where(pivot == 0, 0.0, entries / jnp.where(pivot == 0, 1.0, pivot))
