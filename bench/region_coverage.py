@@ -1,4 +1,4 @@
-"""How often whole intervals and contours hold the truth, and the test of fit accepts it, in percent.
+"""How often intervals and contours hold the truth, and the test of fit accepts it, in percent.
 
 python bench/region_coverage.py [WORD ...]
 """

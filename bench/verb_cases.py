@@ -186,23 +186,14 @@ def numpy_scan(model):
     return peer("NumPy", "scan.by_numpy", model.values, model.total_errors, 512, SCANNED, SCANNED)
 
 
-def signal():
-    experiment = dubio.counting.experiment(
-        12, background=3, background_error=1, eoe={"background": LAW(0.3)}
+def unequal_sides():
+    model = data(10)
+    call = partial(
+        dubio.at_fitted_errors,
+        model,
+        dubio.independent(model.values, 0.7 * model.errors, model.eoe),
     )
-    baseline = peer("iminuit, with no toys", "peers.iminuit_signal", 12, 3, 1, 0.3)
-    return partial(dubio.counting.interval, experiment), baseline
-
-
-def poisson_intervals():
-    counts = np.arange(10**4)
-    arguments = np.array([counts, counts + 1]), np.array([[0.05], [0.95]])
-    baseline = peer("SciPy's central intervals", "scipy.special.gammaincinv", *arguments)
-    return partial(dubio.counting.poisson_interval, counts), baseline
-
-
-def belts(name):
-    return getattr(import_module("belts"), f"our_{name}"), peer("SciPy", f"belts.scipy_{name}")
+    return call, fits(10)[1]._replace(label="one fit by Numba")
 
 
 def reading():
@@ -224,6 +215,7 @@ CASES = {
     "fit, 10⁵ ragged to 20, each its ε": partial(fits, 20, 10**5, None, True),
     "fit, 10⁴ × 10, stat + syst": partial(known_fits, 10, 10**4),
     "fit, your own curve, N = 12": curve_fit,
+    "at_fitted_errors, N = 10": unequal_sides,
     "log_likelihood, 10⁶ points": lambda: likelihoods(dubio.log_likelihood),
     "likelihood_ratio, 10⁶ points": lambda: likelihoods(dubio.likelihood_ratio),
     "weighted_mean, 10⁶ × 5": lambda: averages(dubio.weighted_mean),
@@ -268,8 +260,4 @@ CASES = {
         Baseline("a fit by gvm-combinations", lambda: import_module("gvm").gvm_top_mass().minimize),
     ),
     "read, top mass": reading,
-    "counting.interval": signal,
-    "counting.poisson_interval, 10⁴": poisson_intervals,
-    "counting.poisson_belt, 11 × 10⁴": partial(belts, "belts"),
-    "counting.exact_coverage, 11 × 10⁴": partial(belts, "map"),
 }

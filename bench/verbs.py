@@ -14,10 +14,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import prosper_cases
+import verb_cases
 from command_cases import STARTS, Command, commands
 from timing import print_header, print_row, seconds
-from verb_cases import CASES, Baseline
+from verb_cases import Baseline
 
+CASES = verb_cases.CASES | prosper_cases.CASES
 UNITS = [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
 
 

@@ -21,7 +21,7 @@ from dubio.model.independent import Independent, independent
 from dubio.numerics.batching import core_count
 
 MAX_GROUP_SIZE = MAX_CALIBRATED_SIZE
-# The sizes that groups are padded to, and how many groups fill one compiled call of `fit`.
+# The sizes that groups are padded to, and how many groups go into one call.
 _FITTED_TOGETHER = {8: 1024, 40: 128, 150: 1, MAX_GROUP_SIZE: 1}
 _AVERAGED_TOGETHER = {40: 4096, MAX_GROUP_SIZE: 256}
 _CALIBRATED_ALONE = dict.fromkeys((10, 20, 40, 80, 200, MAX_GROUP_SIZE), 1)

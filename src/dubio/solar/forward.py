@@ -45,7 +45,9 @@ def predict(
     xp = namespace(coefficients, fluxes)
     extended = xp.concatenate([coefficients, xp.ones_like(coefficients[..., :1])], -1)
     extended, fluxes = (xp.broadcast_to(x, (*batch, x.shape[-1])) for x in (extended, fluxes))
-    return xp.einsum("njr,...j,...r->...n", response(inputs, conversion), fluxes, extended)
+    return xp.tensordot(
+        fluxes[..., None] * extended[..., None, :], response(inputs, conversion), ((-2, -1), (1, 2))
+    )
 
 
 def response(inputs: Inputs, conversion: str) -> np.ndarray:
