@@ -56,6 +56,10 @@ def descend(
     `keeps_all` the minima, the others may end far short of theirs.
     """
     count, scales, rows = starts.shape
+    if scales == 0:  # nothing is doubted, so there is nothing to descend
+        deviances = jnp.broadcast_to(solve_at(system, starts[0]).deviance[None], (count, rows))
+        is_settled = is_wanted & jnp.isfinite(deviances)
+        return Minima(starts, jnp.where(is_settled, deviances, jnp.inf), is_settled)
     end, queue = count * rows, _queue(is_wanted.ravel())  # a job is start × rows + row
     # Wide lanes share a step's overhead, but idle while the last descents end.
     width = max(rows // 48 * 8, min(rows, 72), min(end, 16))
