@@ -37,6 +37,7 @@ validate: .venv/with-bench
 	$(BIN)/python bench/interval_precision.py
 	$(BIN)/python bench/general_maximum.py
 	$(BIN)/python bench/general_coverage.py
+	$(BIN)/python bench/region_coverage.py
 	$(BIN)/python bench/gvm_agreement.py
 	$(BIN)/python bench/hierarchical_coverage.py
 	$(BIN)/python bench/gradient_checks.py verbs
