@@ -84,6 +84,20 @@ def test_an_interval_holds_the_far_values_that_a_test_accepts():
 
 
 @pytest.mark.slow
+def test_an_end_where_q_runs_along_the_threshold_is_imprecise():
+    """With these few toys the upper end moves by over 1 with the key. Its slope suggests 0.15."""
+    half, own = (dubio.ErrorOnError.from_epsilon(x) for x in (0.5, 0.501))
+    sources = [
+        dubio.Source("own", 1.0, "none", own, per_measurement=True),
+        dubio.Source("shared", [2, 1, 1.5, 1], "full", half),
+    ]
+    data = dubio.correlated([4, -5, -1, -3], 0.25 * np.eye(4), sources)
+    found = dubio.interval(data, precision=0.03, toys=60_000, key=1)
+    assert found.status == dubio.Status.IMPRECISE
+    assert found.monte_carlo_error > 0.3
+
+
+@pytest.mark.slow
 def test_a_source_of_high_rank_has_an_interval_though_its_threshold_is_high():
     data = one_source(np.linspace(-1.9, 1.9, 40), 1, 0.95, 0.5)
     upper = dubio.interval(data, 0.9545, precision=0.1).upper

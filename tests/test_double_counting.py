@@ -4,6 +4,7 @@ import pytest
 
 import dubio
 from dubio.io.grouped import read_grouped
+from dubio.io.kinds import is_shared
 from dubio.io.measurements import read_measurements
 
 LEP = "ALEPH,80440,51\nDELPHI,80336,67\nL3,80270,55\nOPAL,80415,52\n"
@@ -39,6 +40,10 @@ def test_a_summary_is_refused_until_it_is_left_out_or_declared(saved, label):
         (HADRONS + LEP + "LEP combined,80376,33", "rows 'ALEPH', 'DELPHI', 'L3'"),
         ("LEP avg.,80376,33\n" + LEP + HADRONS, "line 2: 'LEP avg.' looks like a summary"),
         (ATLAS + "ATLAS combined,80370,19", "rows 'ATLAS e', 'ATLAS μ', so"),
+        ("A,10,1\nB,14,1\nWeighted mean (S=2.8),12,2", "summary of the other rows"),
+        ("A,10,1\nB,14,1\nCombined (BLUE),12,0.9", "summary of the other rows"),
+        ("A,10,1\nB,11,1\nLHC combination,10.5,0.9", "rows 'A', 'B', so"),
+        ("A,10,1\nC,3,1\nB,11,1\nTotal (A+B),10.2,0.9", "rows 'A', 'B', so"),
     ],
 )
 def test_a_row_that_holds_the_data_of_others_is_refused(saved, rows, message):
@@ -54,11 +59,40 @@ def test_a_row_that_holds_the_data_of_others_is_refused(saved, rows, message):
         ATLAS + "ATLAS combined,80370,40",  # an earlier one, as it is less precise
         "World average,80369,13\nThis work,80360,10",
         "Combined 2011,1,1\nCombined 2012,2,1\nCombined 2016,1,2",
+        "Fit 1,10,1\nFit 2,10,1\nSmith 2020,11,1",
+        "Comb,10,1\nCavity,11,1",
         "Meaney,1,1\nTotal absorption,2,1\nSumner,1,2\nSumner,1.5,2",
     ],
 )
 def test_a_combination_of_other_data_is_a_measurement(saved, rows):
     assert dubio.read(saved(rows)).size == len(rows.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("expected", "labels"),
+    [
+        (True, "lumi; sys,Lumi2015; sysCorr; sys,corr1; fully correlated syst. error"),
+        (
+            False,
+            "sys (excl. lumi); syst w/o lumi; sys,indep. of lumi; sys,UnCorr; lumi_uncorr; JES",
+        ),
+        (None, "sys,50% correlated; sys,QED corr; sys,corr,parton shower; sys incl. lumi"),
+    ],
+)
+def test_only_a_plain_label_makes_an_error_shared(expected, labels):
+    assert {is_shared(x) for x in labels.split("; ")} == {expected}
+
+
+def test_an_error_that_may_be_shared_must_be_described(saved):
+    row = "{value: 1, errors: [{symerror: 1, label: stat}, {symerror: 2, label: QED corr}]}"
+    table = f"""
+independent_variables: [{{header: {{}}, values: [{{value: ee}}, {{value: mm}}]}}]
+dependent_variables: [{{header: {{}}, values: [{row}, {row}]}}]"""
+    with pytest.raises(dubio.InputError, match='may share the error "QED corr"'):
+        dubio.read(saved(table, "", "table.yaml"))
+    entry = '[[error]]\nlabel = "QED corr"\ncorrelation = 0.5'
+    model = dubio.read(saved(entry, 'hepdata = "table.yaml"\n', "a.toml"))
+    assert model.covariance.ravel() == pytest.approx([5, 2, 2, 5])
 
 
 def test_each_of_many_averages_is_judged_alone(saved):

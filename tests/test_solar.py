@@ -145,7 +145,7 @@ def test_fixed_fluxes_narrow_the_band(inputs):
 
 
 def test_doubted_errors_follow_the_gamma_law_and_no_flux_is_negative(inputs):
-    found = solar.sample(0, inputs, conversion="sterile", epsilon=0.5, draws=100)
+    found = solar.sample(0, inputs, conversion="sterile", epsilon=0.5, draws=200)
     ratios = [found.mu["error_ratios"][x] for x in ("solar model", *inputs.systematics)]
     points = np.column_stack([found.mu["coefficients"], *(2 * np.log(ratios))])
     expected = Reference(inputs, "sterile", 0.5).log_density(points)

@@ -37,7 +37,7 @@ def report_of(
         if model.parameter_shape or np.count_nonzero(covariance) > model.size:
             raise InputError(
                 f"{file}: a scan needs independent measurements of one quantity; for these, use "
-                "combine --scan-epsilon"
+                "combine --scan-epsilon, which also says what is correlated"
             )
     arguments = np.float64(cl), model.values, model.total_errors, belief
     jobs = (_over_grid, *arguments, *axes), (_at_named_laws, *arguments)

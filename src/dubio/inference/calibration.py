@@ -71,6 +71,10 @@ def calibrate(
         is_close = jnp.abs(surplus) < margin
         is_open = crosses | ((is_close[:-1] | is_close[1:]) & has_length)
         errors = jnp.maximum(margin[:-1], margin[1:]) / _SIGMAS * lengths / rise
+        # Where q runs along the threshold, an end may lie at any of the undecided points.
+        before, after = _neighbours(~is_close)
+        undecided = points[after[1:] - 1] - points[before[:-1] + 1]
+        errors = jnp.maximum(errors, undecided / (2 * _SIGMAS))
         jumps = _possible_jumps(points, surplus, is_close)
         jumps = jnp.maximum(jumps[:-1], jumps[1:])
         errors = jnp.where(jumps > 0, jumps, errors)

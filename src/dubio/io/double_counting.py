@@ -18,11 +18,13 @@ _SUMMING = {"total", "sum", "overall", "all", "fit"}
 _PUBLISHED = {"world", "pdg", "codata", "hflav"}
 _FILLING = {"weighted", "unweighted", "our", "new", "grand", "final", "global", "best", "the", "of"}
 _FILLING |= {"above", "value", "result", "results", "measurements", "experiments", "channels"}
+_FILLING |= {"this", "scaled", "scale", "factor", "s", "blue"}
+_ALSO_METHODS = {"fit", "all", "comb"}
 _SUMMARY_WORDS = _COMBINING | _SUMMING | _PUBLISHED
 _HINT = re.compile(rf"(?<![^\W\d_])(?:{'|'.join(_SUMMARY_WORDS)})(?![^\W\d_])")
 INDEPENDENT = "(independent)"  # ends the label of a row that shares no data with the others
 _SAME_VALUE = 0.05, 0.2  # of the error: for two parts, which often match by chance, and for more
-_SAME_ERROR = 0.97, 1.25  # over that of the weighted mean; correlations raise it
+_SAME_ERROR = 0.97, 1.42  # over that of the weighted mean; correlations raise it
 
 Refusal = Callable[[int, str], Exception]  # from a row, and what is wrong with it
 
@@ -31,7 +33,8 @@ def refuse_named_summaries(labels: Sequence[str], groups: Sequence[str], refusal
     """Refuse a row such as "Total" or "World average". Each of the `groups` is one average."""
     for row, others in _suspects(labels, groups):
         # One new result beside the published average is the usual way to update it.
-        if _is_bare(labels[row]) and len(others) > bool(_words(labels[row]) & _PUBLISHED):
+        may_stand_beside_one = bool(_words(labels[row]) & (_PUBLISHED | _ALSO_METHODS))
+        if _is_bare(labels[row]) and len(others) > may_stand_beside_one:
             raise refusal(row, "looks like a summary of the other rows")
 
 
@@ -47,6 +50,7 @@ def refuse_combined_parts(
     for row, others in _suspects(labels, groups):
         name = words(labels[row]) - _SUMMARY_WORDS - _FILLING
         parts = [i for i in others if name and name <= words(labels[i])]
+        parts = parts if parts[1:] else [i for i in others if set() < words(labels[i]) < name]
         if len(parts) < 2 or errors[row] > errors[parts].min():
             above, below = [i for i in others if i < row], [i for i in others if i > row]
             parts = _averaged_in(row, above[::-1], values, errors)
@@ -65,14 +69,9 @@ def _is_bare(label: str) -> bool:
     return all(x in _SUMMARY_WORDS or x in _FILLING or x.isdigit() for x in _words(label))
 
 
-def _may_summarise(label: str) -> bool:
-    is_pooled = bool(_words(label) & (_COMBINING | _PUBLISHED))
-    return (is_pooled or _is_bare(label)) and INDEPENDENT not in label
-
-
 def _suspects(labels: Sequence[str], groups: Sequence[str]) -> list[tuple[int, list[int]]]:
     """Return each row whose label hints at a summary, and those of its group that do not."""
-    hinting = {x for x in set(labels) if _HINT.search(x.casefold()) and _may_summarise(x)}
+    hinting = {x for x in set(labels) if _HINT.search(x.casefold()) and INDEPENDENT not in x}
     others: dict[str, list[int]] = collections.defaultdict(list)
     suspects: list[int] = []
     for row, label in enumerate(labels if hinting else ()):

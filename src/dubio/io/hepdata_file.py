@@ -77,18 +77,22 @@ def _contents(file: File, table: HepdataTable, settings: HepdataFile) -> Content
     table = table if settings.rows is None else _with_rows(file, table, settings.rows)
     points = [point for point in table.points if point.value is not None]
     errors = [_labelled_errors(point) for point in points]
-    shared = _shared_labels(errors, settings)
+    shared = _shared_labels(table, errors, settings)
     entries = [*settings.error, *(ErrorEntry(label=x, correlation="full") for x in shared)]
     most = MAX_CORRELATED if entries else MAX_MEASUREMENTS
     if not 1 <= len(points) <= most:
-        raise InputError(f"{table.file}: {len(points)} rows with values; give 1 to {most}")
+        remedy = (
+            f", or if its errors are independent, {_stating(table, shared[0])}" if shared else ""
+        )
+        raise InputError(f"{table.file}: {len(points)} rows with values; give 1 to {most}{remedy}")
     if not settings.error and not any(point.variations for point in points):
         raise InputError(
             f'{table.file}: no value has "errors"; if they are in a table of covariances, or this '
             'is one, name it as a "covariance_table" in a TOML file'
         )
     if settings.rows is None:
-        _refuse_double_counting(table, points, errors)
+        own_errors = [{x: row[x] for x in row if x not in shared} for row in errors]
+        _refuse_double_counting(table, points, own_errors)
     caveats = settings.caveats + _caveats(missing, points, errors, entries, shared)
     names = Names({point.label: i for i, point in enumerate(points)}, {})
     if entries and names.size < len(points):
@@ -151,12 +155,23 @@ def _refuse_double_counting(
     refuse_combined_parts(labels, groups, values, _totals(errors).mean(0), refusal)
 
 
-def _shared_labels(errors: list[_Errors], settings: HepdataFile) -> list[str]:
+def _shared_labels(table: HepdataTable, errors: list[_Errors], settings: HepdataFile) -> list[str]:
     """Return the systematic errors that several rows share by their label, unless described."""
     described = {entry.label for entry in settings.error}
     counts = collections.Counter(x for row in errors for x in row if row[x][0] == "syst")
-    found = [x for x, count in counts.items() if count > 1 and is_shared(x) and x not in described]
-    return [] if TOTAL in described else found
+    labels = [x for x, count in counts.items() if count > 1 and not {x, TOTAL} & described]
+    for label in labels:
+        if is_shared(label) is None:
+            cause = f'the rows may share the error "{label:.40}"'
+            raise InputError(f"{table.file}: {cause}; {_stating(table, label)}")
+    return [*filter(is_shared, labels)]
+
+
+def _stating(table: HepdataTable, label: str) -> str:
+    return (
+        f'state the correlation in a TOML file, with hepdata = "{Path(table.file.name).name}" and '
+        f'an [[error]] that has label = "{label:.40}" and correlation = "none", "full" or a number'
+    )
 
 
 @np.errstate(over="ignore")

@@ -24,6 +24,10 @@ SOURCE_WORDS = frozenset(
         "normalization ext external bkg background param exp experimental",
     )
 )
+_SHARING = SHARED_WORDS | {"lumi", "luminosity"}
+_DENIAL = re.compile(
+    rf"\buncor|\b(un|no[nt]?|excl\w*|except|without|indep\w*)( of)? ({'|'.join(_SHARING)})\b"
+)
 _TOTAL_TOLERANCE = 0.02
 
 
@@ -51,11 +55,13 @@ def kind_of(label: str) -> str:
     return "stat" if is_stat and not words & SYST_WORDS else "syst"
 
 
-def is_shared(label: str) -> bool:
-    """Return whether a label, within one experiment, names an error that all results share."""
-    words = set(re.findall(r"[^\W_]+", label.lower()))
-    is_denied = any(re.match("un(?:cor|$)|no[nt]|anti|part", x) for x in words)
-    return bool(words & {*SHARED_WORDS, "lumi", "luminosity"}) and not is_denied
+def is_shared(label: str) -> bool | None:
+    """Return whether a label names an error that all results share, or None if it only hints."""
+    parted = re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower().replace("w/o", "without")
+    words = re.findall(r"[^\W\d_]+|%|\d\.\d", parted)
+    if not _SHARING.intersection(words) or _DENIAL.search(" ".join(words)):
+        return False
+    return set(words) <= _SHARING | SYST_WORDS | ERROR_WORDS | {"fully"} or None
 
 
 def kinds_of(errors: Sequence[Error]) -> list[str]:

@@ -21,7 +21,7 @@ def with_errors(value: float, lower: float, upper: float, exponent: int = 0) -> 
 
     Errors within 10% of each other are averaged. An error keeps two digits if it begins with 100 to
     354, and else one. The value and the larger error follow the smaller one, so that value plus
-    error is the interval's end to the digit shown.
+    error is the interval's end to within one in the last digit.
 
     >>> with_errors(348.03, 29.8, 48.0)
     '348 +48 -30'
