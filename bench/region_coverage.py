@@ -5,11 +5,15 @@ python bench/region_coverage.py [WORD ...]
 
 import sys
 
+import jax.numpy as jnp
 import numpy as np
-from matplotlib.path import Path
 from timing import general_designs, print_header, print_row
 
 import dubio
+from dubio.inference.dataset import analyse
+from dubio.inference.laws import toy_threshold
+from dubio.model.datasets import data_of, over_datasets
+from dubio.toys.budgets import budget_of
 
 
 def in_interval(toys, cl):
@@ -18,14 +22,20 @@ def in_interval(toys, cl):
     return is_inside, np.isnan(found.lower)
 
 
+def surplus_at_zero(data, cl, words, budget):
+    dataset = analyse(data, 2)
+    point = jnp.linalg.solve(dataset.basis, -dataset.offset)
+    threshold = toy_threshold(dataset, point, words, cl, 0 * cl, 1 + 0 * cl, 2, budget)[0]
+    return dataset.profile.at(point[:, None])[0] - threshold
+
+
 def in_contour(toys, cl):
-    pieces = dubio.contour(toys, cl, points=24, precision=0.2).pieces
-    is_drawn = np.isfinite(pieces).all((2, 3))
-    is_inside = [
-        any(Path(outline).contains_point((0, 0)) for outline in outlines[kept])
-        for outlines, kept in zip(pieces, is_drawn, strict=True)
-    ]
-    return np.array(is_inside), ~is_drawn.any(1)
+    """Calibrate the true point as a contour does its own, from one block of toys."""
+    (count,) = toys.batch_shape
+    settings = np.full(count, cl), np.arange(2 * count, dtype=np.uint32).reshape(-1, 2)
+    data, budget = data_of(toys, (0, 1))[0], budget_of(toys)
+    surplus = over_datasets(surplus_at_zero, data, (count,), settings, budget=budget)
+    return surplus <= 0, np.isnan(surplus)
 
 
 def fits(toys, cl):
@@ -34,8 +44,8 @@ def fits(toys, cl):
 
 
 CASES = [  # the design, its ε, the level, and the number of experiments
-    (in_interval, "stat 1, one source with ρ = 0.5, N = 10", 1.0, 0.6827, 1000),
-    (in_contour, "a line, whole errors, N = 10", 0.5, 0.6827, 1000),
+    (in_interval, "stat 1, one source with ρ = 0.5, N = 10", 1.0, 0.6827, 400),
+    *((in_contour, "a line, whole errors, N = 10", x, 0.6827, 4000) for x in (0.5, 1.0)),
     *(
         (fits, name, epsilon, 0.95, 2000)
         for name in (
