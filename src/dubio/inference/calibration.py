@@ -53,6 +53,7 @@ def calibrate(
     left = jnp.clip(jnp.searchsorted(knots, points, side="right") - 1, 0, len(knots) - 2)
     gaps = knots[left + 1] - knots[left]
     fraction = jnp.clip((points - knots[left]) / jnp.where(gaps > 0, gaps, jnp.inf), 0, 1)
+    counted = left + fraction  # in knots, along which q is nearly linear even far out
     has_length = lengths > 1e-4 * gaps[:-1]  # between repeated points, a slope is only rounding
 
     tail = jnp.minimum(cl, 1 - cl)
@@ -73,7 +74,7 @@ def calibrate(
         errors = jnp.maximum(margin[:-1], margin[1:]) / _SIGMAS * lengths / rise
         # Where q runs along the threshold, an end may lie at any of the undecided points.
         before, after = _neighbours(~is_close)
-        undecided = points[after[1:] - 1] - points[before[:-1] + 1]
+        undecided = (counted[after[1:] - 1] - counted[before[:-1] + 1]) * gaps[:-1]
         errors = jnp.maximum(errors, undecided / (2 * _SIGMAS))
         jumps = _possible_jumps(points, surplus, is_close)
         jumps = jnp.maximum(jumps[:-1], jumps[1:])
@@ -86,7 +87,7 @@ def calibrate(
         segment = left[:-1]
         have = jnp.minimum(state.toys[segment], state.toys[segment + 1])
         wanted = have * jnp.clip(1.1 * (errors / target) ** 2, 1.3, 4.0)
-        wanted = jnp.minimum(wanted, jnp.where(is_end, most, most / 16))
+        wanted = jnp.minimum(wanted, jnp.where(is_end, most, jnp.minimum(most, budget.most / 16)))
         wanted = jnp.where(have == 0, pilot, jnp.where(errors > target, wanted, 0.0))
         wanted = jnp.where(is_open, wanted, 0.0)
         needs = jnp.zeros_like(knots).at[segment].max(wanted).at[segment + 1].max(wanted)
