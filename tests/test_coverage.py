@@ -40,6 +40,12 @@ def test_a_small_known_error_does_not_spoil_the_coverage(size, epsilon, count):
 
 
 @pytest.mark.slow
+def test_one_measurement_whose_errors_rival_each_other_is_covered_within_a_point():
+    """With the same mean for the data and the toys, 95.45% covers 94.3%."""
+    assert (coverage(model(np.zeros(1), 1, 1, stat=0.3), 60_000) > LEVELS - 0.01).all()
+
+
+@pytest.mark.slow
 def test_the_correlated_solver_conditions_its_toys_too():
     law = dubio.ErrorOnError.from_epsilon(1)
     own = dubio.Source("own", np.ones(3), "none", law, per_measurement=True)

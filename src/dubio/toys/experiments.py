@@ -111,7 +111,7 @@ class IndependentExperiments(NamedTuple):
     def estimate(self, terms: Terms, fits: ToyFits, is_free: bool) -> Array:
         """Return the true errors as estimated at μ = 0, or with μ free."""
         mu = fits.best if is_free else jnp.zeros_like(fits.best)
-        return self.where_doubted(true_errors(terms, mu, is_free))
+        return self.where_doubted(true_errors(terms, mu, is_free, of_toy=True))
 
     def where_doubted(self, errors: Array) -> Array:
         return jnp.where(self.quoted > 0, errors, 0.0)

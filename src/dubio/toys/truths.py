@@ -62,15 +62,17 @@ def is_conditioned(system: System) -> Array:
     return is_own & (doubt > _CONDITIONED_ABOVE)
 
 
-def _powers(system: System, of_toy: bool) -> Array:
+def _power(doubt: Array, rank: Array | float, is_conditioned: Array | bool, of_toy: bool) -> Array:
     """Return the power of each scale's mean, as chosen by coverage.
 
     The data's estimate is above a toy's wherever the residuals may be the known errors' doing.
-    Without that gap or conditioning, the double bootstrap corrects too little there.
+    Without that gap, the double bootstrap corrects too little there. Conditioning does most of it.
     """
-    epsilon = jnp.sqrt(jnp.clip(system.rows.doubt / 2, 0.01, 1.0))
-    for_data = jnp.minimum(epsilon**2 * (0.5 + 1 / jnp.maximum(system.rows.rank, 1)), 1.0)
-    return jnp.where(is_conditioned(system), 1.0, -2 * epsilon if of_toy else for_data)
+    square = jnp.clip(doubt / 2, 0.01, 1.0)
+    if of_toy:
+        return jnp.where(is_conditioned, 1.0, -2 * jnp.sqrt(square))
+    unconditioned = jnp.minimum(square * (0.5 + 1 / jnp.maximum(rank, 1)), 1.0)
+    return jnp.where(is_conditioned, 1 + 0.2 * square, unconditioned)
 
 
 def true_variances(system: System, log_scales: Array, of_toy: bool = False) -> Array:
@@ -91,11 +93,12 @@ def true_variances(system: System, log_scales: Array, of_toy: bool = False) -> A
     known, square = found.scales * (1 - share) / share, jnp.maximum(biases, 0.0) / share**2
     rank = jnp.maximum(leverages / share, 1.0)
     nodes = _SHARED_NODES if system.shared_count else _NODES
-    averaged = averaged_scale(rows.doubt, rank, known, square, _powers(system, of_toy), nodes)
+    power = _power(rows.doubt, rows.rank, is_conditioned(system), of_toy)
+    averaged = averaged_scale(rows.doubt, rank, known, square, power, nodes)
     return jnp.where(share > 2 * least, averaged, found.scales) * rows.quoted
 
 
-def true_errors(terms: Terms, mu: Array, is_free: bool = False) -> Array:
+def true_errors(terms: Terms, mu: Array, is_free: bool = False, of_toy: bool = False) -> Array:
     """Average each scale with μ fixed, or else descend D'Agostini's line with μ free."""
     is_used, residuals = terms.precision > 0, terms.values - mu[None]
     known = 0.0 if terms.known is None else terms.known
@@ -114,7 +117,9 @@ def true_errors(terms: Terms, mu: Array, is_free: bool = False) -> Array:
     if is_free or terms.known is None:
         variances = 1 / jnp.where(is_used, weight(terms, bias(terms, residuals)), 1.0)
     else:
-        variances = quoted * averaged_scale(doubt, 1.0, known / quoted, residuals**2 / quoted)
+        power = None if of_toy else _power(doubt, 1.0, True, of_toy)  # the mean is the faster
+        square = residuals**2 / quoted
+        variances = quoted * averaged_scale(doubt, 1.0, known / quoted, square, power)
     return jnp.sqrt(lax.fori_loop(0, _STEPS, update, variances) if is_free else variances)
 
 
