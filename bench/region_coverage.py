@@ -1,4 +1,4 @@
-"""How often intervals and contours hold the truth, and the test of fit accepts it, in percent.
+"""How often contours hold the truth, and the test of fit accepts it, in percent.
 
 python bench/region_coverage.py [WORD ...]
 """
@@ -14,12 +14,6 @@ from dubio.inference.dataset import analyse
 from dubio.inference.laws import toy_threshold
 from dubio.model.datasets import data_of, over_datasets
 from dubio.toys.budgets import budget_of
-
-
-def in_interval(toys, cl):
-    found = dubio.interval(toys, cl, precision=0.2)
-    is_inside = ((found.pieces[..., 0] <= 0) & (found.pieces[..., 1] >= 0)).any(-1)
-    return is_inside, np.isnan(found.lower)
 
 
 def surplus_at_zero(data, cl, words, budget):
@@ -44,7 +38,6 @@ def fits(toys, cl):
 
 
 CASES = [  # the design, its ε, the level, and the number of experiments
-    (in_interval, "stat 1, one source with ρ = 0.5, N = 10", 1.0, 0.6827, 400),
     *((in_contour, "a line, whole errors, N = 10", x, 0.6827, 4000) for x in (0.5, 1.0)),
     *(
         (fits, name, epsilon, 0.95, 2000)
