@@ -7,7 +7,7 @@ decides alone only if it names nothing else, and otherwise the other rows must b
 import collections
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -69,14 +69,22 @@ def _is_bare(label: str) -> bool:
     return all(x in _SUMMARY_WORDS or x in _FILLING or x.isdigit() for x in _words(label))
 
 
-def _suspects(labels: Sequence[str], groups: Sequence[str]) -> list[tuple[int, list[int]]]:
-    """Return each row whose label hints at a summary, and those of its group that do not."""
-    hinting = {x for x in set(labels) if _HINT.search(x.casefold()) and INDEPENDENT not in x}
-    others: dict[str, list[int]] = collections.defaultdict(list)
-    suspects: list[int] = []
-    for row, label in enumerate(labels if hinting else ()):
-        (suspects if label in hinting else others[groups[row]]).append(row)
-    return [(row, others[groups[row]]) for row in suspects]
+def _suspects(labels: Sequence[str], groups: Sequence[str]) -> Iterator[tuple[int, list[int]]]:
+    """Yield each row whose label hints at a summary, and those of its group that it may hold.
+
+    Labels that differ only in a number, as "Combined 2011" and "Combined 2012" do, are peers.
+    """
+    hinting = {
+        x: {word for word in _words(x) if not word.isdigit()}
+        for x in set(labels)
+        if _HINT.search(x.casefold()) and INDEPENDENT not in x
+    }
+    members: dict[str, list[int]] = collections.defaultdict(list)
+    for row, group in enumerate(groups if hinting else ()):
+        members[group].append(row)
+    for row, label in enumerate(labels):
+        if label in hinting:
+            yield row, [i for i in members[groups[row]] if hinting.get(labels[i]) != hinting[label]]
 
 
 @np.errstate(all="ignore")  # an error that is zero or overflows is refused elsewhere
