@@ -16,7 +16,7 @@ from dubio.model.solution import Solution, solve_at
 from dubio.model.system import System, lane_count
 from dubio.numerics.batching import on_cpu
 from dubio.numerics.elementary import computed_once
-from dubio.numerics.matrices import chosen_of, first_largest
+from dubio.numerics.matrices import by_lane, chosen_of, first_largest
 from dubio.numerics.precision import Array
 
 _MAX_STEPS = 200
@@ -76,7 +76,7 @@ def descend(
     def restarted(lanes: _Lanes, table: Minima, job: Array, is_new: Array) -> _Lanes:
         places = computed_once(located(job)[1])[None] + offsets
         start = computed_once(jnp.take(table.log_scales, places, mode="clip"))
-        return _chosen(is_new, _Lanes(start, 0.0, start, jnp.inf, 0), lanes)
+        return by_lane(is_new, _Lanes(start, 0.0, start, jnp.inf, 0), lanes)
 
     def advance(state: Any) -> Any:
         job, lanes, taken, table = state
@@ -88,7 +88,7 @@ def descend(
         is_waiting = (job >= rows) & jnp.isnan(rival.deviances)
         is_done = computed_once((is_settled | has_failed) & ~is_waiting)
 
-        place, own = _chosen(is_done, (place, job), (jnp.full_like(job, end * (scales + 1)),) * 2)
+        place, own = by_lane(is_done, (place, job), (jnp.full_like(job, end * (scales + 1)),) * 2)
         table = jax.tree.map(
             lambda x, i, new: x.at[i].set(new, mode="drop"),
             table,
@@ -120,13 +120,6 @@ def _queue(is_wanted: Array) -> Array:
     return jnp.full(end + 1, end, jnp.int32).at[turns].set(jobs, mode="drop")
 
 
-def _chosen(is_new: Array, new: Any, old: Any) -> Any:
-    """Return `new` in some lanes, and `old` in the rest."""
-    return jax.tree.map(
-        lambda x, y: jnp.where(lax.broadcast_to_rank(is_new, y.ndim), x, y), new, old
-    )
-
-
 def _step(
     solution: Solution, lanes: _Lanes, rival: Minima, tolerance: float, keeps_all: bool
 ) -> tuple[_Lanes, Array, Array]:
@@ -155,7 +148,7 @@ def _step(
         is_settled |= (lag > 0) & (_largest(updated - rival.log_scales) < _JOINED)
 
     point = updated + factor[None] * move
-    point, step, updated, deviance = _chosen(
+    point, step, updated, deviance = by_lane(
         is_accepted,
         (point, step, updated, deviance),
         (lanes.updated, lanes.step, lanes.updated, lanes.deviance),
@@ -164,7 +157,7 @@ def _step(
     highest = lanes.point.max(0, initial=0.0)
     is_retried = ~is_sound & (deviance == jnp.inf) & (highest > _RETREAT)
     lowered = jnp.minimum(lanes.point, (highest - _RETREAT)[None])
-    point, updated = _chosen(is_retried, (lowered, lowered), (point, updated))
+    point, updated = by_lane(is_retried, (lowered, lowered), (point, updated))
     has_failed = (is_plain & ~is_sound & ~is_retried) | (lanes.age >= _MAX_STEPS)
     lanes = _Lanes(point, step, updated, deviance, lanes.age + 1)
     return lanes, computed_once(is_settled & is_accepted), has_failed

@@ -132,6 +132,13 @@ def first_largest(scores: Array) -> Array:
     return jnp.where(scores == scores.max(0, keepdims=True), index, len(scores) - 1).min(0)
 
 
+def by_lane(is_new: Array, new: Any, old: Any) -> Any:
+    """Return the pytree that is `new` in some lanes, and `old` in the rest."""
+    return jax.tree.map(
+        lambda x, y: jnp.where(lax.broadcast_to_rank(is_new, y.ndim), x, y), new, old
+    )
+
+
 def chosen_of(array: Array, index: Array) -> Array:
     """Return for each lane its own entry of the first axis."""
     return jnp.take_along_axis(array, lax.broadcast_to_rank(index, array.ndim), 0, mode="clip")[0]

@@ -16,9 +16,10 @@ from jax import lax
 from jax.scipy.special import ndtr
 
 from dubio.numerics.elementary import computed_once
+from dubio.numerics.matrices import by_lane
 from dubio.numerics.precision import Array
 from dubio.sampling.charts import Charts
-from dubio.sampling.metropolis import DIVERGENT, acceptance, by_chain
+from dubio.sampling.metropolis import DIVERGENT, acceptance
 from dubio.sampling.targets import Target
 from dubio.toys.variates import draw
 
@@ -157,7 +158,7 @@ def _moved(
     error = jnp.where(is_jump, 0.0, kinetic) - new.log_ratio + state.log_ratio
     error = jnp.where(jnp.isnan(error), jnp.inf, error)
     is_taken = is_stale | (uniform[2] < jnp.exp(-error))
-    return by_chain(is_taken, new, state), error
+    return by_lane(is_taken, new, state), error
 
 
 def _evaluated(target: Target, charts: Charts, own: Charts, labels: Array, normal: Array) -> State:

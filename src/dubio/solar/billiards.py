@@ -16,8 +16,9 @@ import numpy as np
 from jax import lax
 
 from dubio.numerics.batching import tuned_jit
+from dubio.numerics.matrices import by_lane
 from dubio.numerics.precision import Array, float64_scope
-from dubio.sampling.metropolis import DIVERGENT, acceptance, by_chain
+from dubio.sampling.metropolis import DIVERGENT, acceptance
 
 WINDOW = 25  # draws between adaptations
 _ACCEPTANCE = 0.75
@@ -108,7 +109,7 @@ def _window(
         new, last, is_lost = lax.fori_loop(0, count, leap, (point, first, step < 0))
         error = (last**2 - first**2).sum(0) / 2 - new.log_density + point.log_density
         error = jnp.where(is_lost | jnp.isnan(error), jnp.inf, error)
-        point = by_chain(error < allowance, new, point)
+        point = by_lane(error < allowance, new, point)
         return point, (point, error)
 
     return lax.scan(trajectory, start, noise)[1]
